@@ -1,0 +1,71 @@
+"""Optimise the adapter on batches of labelled rows."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from offhand.labelled import Row, target
+from offhand.layout import Layout
+from offhand_export.training.network import Dense, Network
+
+WARM_UP_SHARE = 0.02
+DECAY_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A row, ready for the network."""
+
+    sequence: Dense
+    branch_counts: list[int]
+    targets: list[Tensor]
+
+    @classmethod
+    def of(cls, row: Row, layout: Layout) -> "Lesson":
+        example = layout.example(row.state, row.questions)
+        targets = [torch.tensor(target(question, row.expected[key])).float() for key, question in row.questions.items()]
+        return cls(Dense.of(example), [len(question.heads) for question in example.questions], targets)
+
+    def __len__(self) -> int:
+        return len(self.sequence.tokens)
+
+
+class Trainer:
+    """Each worker thread runs its own share of a batch. That scales better than threads inside each operator."""
+
+    def __init__(self, network: Network, peak_rate: float, workers: int) -> None:
+        torch.set_num_threads(1)
+        self.network = network
+        self._peak_rate = peak_rate
+        self._workers = workers
+        self._pool = ThreadPoolExecutor(workers, initializer=torch.set_flush_denormal, initargs=(True,))
+        self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.optimiser = torch.optim.AdamW(self._parameters, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
+
+    def step(self, lessons: Sequence[Lesson], progress: float) -> float:
+        """One update, `progress` (0 to 1) of the way through the run. Returns the mean loss of a question."""
+        shares: list[list[Lesson]] = [[] for _ in range(self._workers)]
+        for lesson in sorted(lessons, key=len, reverse=True):
+            min(shares, key=lambda share: sum(map(len, share))).append(lesson)
+        losses, gradients = zip(*self._pool.map(self._gradients, filter(None, shares)), strict=True)
+        question_count = sum(len(lesson.targets) for lesson in lessons)
+        for parameter, *parts in zip(self._parameters, *gradients, strict=True):
+            parameter.grad = sum(parts[1:], parts[0]) / question_count
+        torch.nn.utils.clip_grad_norm_(self._parameters, 1.0)
+        rate = self._peak_rate * min(1, 0.1 + progress / WARM_UP_SHARE, (1 - progress) / DECAY_SHARE)
+        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.step()
+        return float(sum(losses) / question_count)
+
+    def _gradients(self, lessons: list[Lesson]) -> tuple[float, tuple[Tensor, ...]]:
+        logits = self.network([lesson.sequence for lesson in lessons])
+        by_question = logits.split([count for lesson in lessons for count in lesson.branch_counts])
+        targets = [wanted for lesson in lessons for wanted in lesson.targets]
+        # A noul's lone branch stands against a fixed 0.
+        padded = [functional.pad(given, (0, len(wanted) - len(given))) for given, wanted in zip(by_question, targets, strict=True)]
+        loss = torch.stack(list(map(functional.cross_entropy, padded, targets))).sum()
+        return loss.item(), torch.autograd.grad(loss, self._parameters)

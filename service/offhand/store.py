@@ -1,0 +1,68 @@
+"""Where model folders and their built graphs are, and having a missing graph built."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import zlib
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+from platformdirs import user_cache_path
+
+from offhand.errors import SetupError
+from offhand.manifest import MANIFEST_FILE, Manifest, read_manifest
+from offhand.stages import GRAPH_VERSION
+from offhand.wire import Request
+
+SEAL_FILE = "seal.json"
+
+
+class Seal(msgspec.Struct, frozen=True):
+    """What the exporter saw, so that a later load can tell that the files and this CPU still agree with it."""
+
+    crc32: dict[str, int]
+    probe: Request
+    probe_logits: list[float]
+
+
+def shipped_models() -> dict[str, Path]:
+    spec = find_spec("offhand_models")
+    roots = spec.submodule_search_locations if spec else None
+    return {path.parent.name: path.parent for root in roots or [] for path in sorted(Path(root).glob(f"*/{MANIFEST_FILE}"))}
+
+
+def find_model(name: str | Path) -> Path:
+    """A shipped model's name or id, or a model folder."""
+    shipped = shipped_models()
+    for short_name, folder in shipped.items():
+        if name in (short_name, read_manifest(folder).id):
+            return folder
+    if (Path(name) / MANIFEST_FILE).is_file():
+        return Path(name).resolve()
+    raise SetupError(f"no model {str(name)!r}: give one of {', '.join(shipped)}, or a folder that has a {MANIFEST_FILE}")
+
+
+def build_folder(manifest: Manifest) -> Path:
+    """Keyed by all that goes into the graph. Temperatures do not, so a calibrated model shares its parent's."""
+    inputs = msgspec.json.encode([GRAPH_VERSION, manifest.layout, manifest.checkpoint, manifest.sha256], order="sorted")
+    home = Path(os.environ.get("OFFHAND_HOME") or user_cache_path("offhand"))
+    return home / "built" / hashlib.sha256(inputs).hexdigest()[:24]
+
+
+def ensure_built(folder: Path) -> Path:
+    built = build_folder(read_manifest(folder))
+    # A process of its own gives the exporter's memory back.
+    command = [sys.executable, "-P", "-m", "offhand", "export", "--model", str(folder)]
+    if not built.exists() and subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False).returncode:
+        raise SetupError(f"could not build the model in {folder}; the exporter's message is above")
+    return built
+
+
+def crc32(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 22):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
