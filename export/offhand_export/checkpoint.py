@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -50,7 +51,7 @@ class Checkpoint:
         self.norm_epsilon: float = config["layer_norm_eps"]
         self.buckets: Ints = distance_buckets(config["position_buckets"], config["max_position_embeddings"])
         self._entailment: int = config["label2id"]["entailment"]
-        self._tensors = safe_open(files["model.safetensors"], "numpy")
+        self._tensors: Any = safe_open(files["model.safetensors"], "numpy")
         self._names = {"embedding_norm": "deberta.embeddings.LayerNorm", "pooler": "pooler.dense"} | {
             f"{layer}.{ours}": f"deberta.encoder.layer.{layer}.{theirs}"
             for layer in range(self.layer_count)
@@ -69,7 +70,9 @@ class Checkpoint:
         stock = self._verdict() if name == "verdict" else self._read(self._names[name])
         if not adapter or f"{name}.up" not in adapter:
             return stock
-        return Affine(stock.weight + adapter[f"{name}.up"] @ adapter[f"{name}.down"], stock.bias + adapter[f"{name}.bias"])
+        return Affine(
+            stock.weight + adapter[f"{name}.up"] @ adapter[f"{name}.down"], stock.bias + adapter[f"{name}.bias"]
+        )
 
     def position_table(self, layer: int, projection: str) -> Floats:
         """[heads, buckets, head width]. From the stock weights: the adapter does not touch positions."""
@@ -96,7 +99,11 @@ def _download(pin: CheckpointPin, name: str) -> Path:
         path = Path(hf_hub_download(pin.repository, name, revision=pin.revision))
     except Exception as error:  # the hub client's failures share no base class
         raise SetupError(f"cannot download {name} of {pin.repository} from huggingface.co: {error}") from error
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != pin.sha256[name]:
-            raise SetupError(f"{path.resolve()} does not have the pinned checksum; delete it and try again")
+    if sha256(path) != pin.sha256[name]:
+        raise SetupError(f"{path.resolve()} does not have the pinned checksum; delete it and try again")
     return path
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -30,7 +30,11 @@ _INPUTS: dict[str, tuple[type[np.generic], int]] = {
 
 
 def write_graph(
-    folder: Path, checkpoint: Checkpoint, adapter: Adapter, activations: Activations | None, on_layer: Callable[[], object] = lambda: None
+    folder: Path,
+    checkpoint: Checkpoint,
+    adapter: Adapter,
+    activations: Activations | None,
+    on_layer: Callable[[], object] = lambda: None,
 ) -> None:
     """Without `activations` the graph is fp32."""
     folder.mkdir(exist_ok=True)
@@ -47,7 +51,12 @@ def write_graph(
 
 class _Deberta:
     def __init__(
-        self, op: Writer, checkpoint: Checkpoint, adapter: Adapter, activations: Activations | None, on_layer: Callable[[], object]
+        self,
+        op: Writer,
+        checkpoint: Checkpoint,
+        adapter: Adapter,
+        activations: Activations | None,
+        on_layer: Callable[[], object],
     ) -> None:
         self.op, self.checkpoint, self.activations, self.on_layer = op, checkpoint, activations, on_layer
         self.affine = partial(checkpoint.affine, adapter=adapter)
@@ -55,20 +64,26 @@ class _Deberta:
     def write(self) -> list[str]:
         layers = range(self.checkpoint.layer_count)
         tables = [
-            self.op.constant(np.stack([self.checkpoint.position_table(layer, part) * np.float32(scale) for layer in layers]))
+            self.op.constant(
+                np.stack([self.checkpoint.position_table(layer, part) * np.float32(scale) for layer in layers])
+            )
             for part, scale in (("key", 1.0), ("query", self.checkpoint.score_scale))
         ]
         attention: list[Stage] = [partial(self.attend, tables, masked) for masked in (True, False)]
         dense: list[Stage] = [partial(self.dense, layer) for layer in range(len(layers) + 1)]
         # Attention runs most often, so it stands nearest the root.
-        return self.branch(len(attention), partial(self.switch, attention, 0), partial(self.switch, dense, len(attention)))
+        return self.branch(
+            len(attention), partial(self.switch, attention, 0), partial(self.switch, dense, len(attention))
+        )
 
     def switch(self, stages: Sequence[Stage], first: int) -> list[str]:
         if len(stages) == 1:
             outputs = stages[0]()
             return outputs + [self.op("Identity", np.zeros(1, np.float32)) for _ in range(_OUTPUT_COUNT - len(outputs))]
         half = len(stages) // 2
-        return self.branch(first + half, partial(self.switch, stages[:half], first), partial(self.switch, stages[half:], first + half))
+        return self.branch(
+            first + half, partial(self.switch, stages[:half], first), partial(self.switch, stages[half:], first + half)
+        )
 
     def branch(self, boundary: int, below: Stage, from_there: Stage) -> list[str]:
         branches = {}
@@ -121,7 +136,9 @@ class _Deberta:
         key, value = (by_head("keys_values", "key_rows", 2, part) for part in (0, 1))
         position_keys, position_queries = (op("Slice", table, "table_start", "table_end", [0, 2]) for table in tables)
         scores = op("FusedMatMul", query, key, transB=1)  # [tiles, heads, queries, keys]
-        buckets = op("Expand", op("Gather", "buckets", op("Sub", "query_positions", "key_positions")), op("Shape", scores))
+        buckets = op(
+            "Expand", op("Gather", "buckets", op("Sub", "query_positions", "key_positions")), op("Shape", scores)
+        )
         to_position = op("GatherElements", op("FusedMatMul", query, position_keys, transB=1), buckets, axis=3)
         from_position = op("GatherElements", op("FusedMatMul", position_queries, key, transB=1), buckets, axis=2)
         scores = op("Add", op("Add", scores, to_position), from_position)
@@ -135,7 +152,9 @@ class _Deberta:
             for x, width in ((op("MatMul", weights, value), head_width), (log_mass, 1))
         ]
 
-    def products(self, name: str, x: str, linears: list[Affine], keep_outliers: bool) -> list[tuple[str, Floats | None]]:
+    def products(
+        self, name: str, x: str, linears: list[Affine], keep_outliers: bool
+    ) -> list[tuple[str, Floats | None]]:
         if self.activations is None:
             return [(self.op("MatMul", x, linear.weight.T), linear.bias) for linear in linears]
         return int8_products(self.op, x, linears, self.activations[name], keep_outliers)

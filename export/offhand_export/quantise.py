@@ -24,7 +24,9 @@ def quantise_weights(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
     return np.rint(weight / scale[:, None]).astype(np.int8).T, scale
 
 
-def int8_products(op: Writer, x: str, linears: Sequence[Affine], ranges: Floats, keep_outliers: bool) -> list[tuple[str, Floats | None]]:
+def int8_products(
+    op: Writer, x: str, linears: Sequence[Affine], ranges: Floats, keep_outliers: bool
+) -> list[tuple[str, Floats | None]]:
     """Each `x @ weight.T`, and its bias unless that is already added. `ranges` is [lowest, highest] by channel."""
     input_peaks = np.maximum(np.abs(ranges).max(0), 1e-4)
     weight_peaks = np.maximum(np.max([np.abs(linear.weight).max(0) for linear in linears], 0), 1e-4)

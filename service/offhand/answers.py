@@ -49,12 +49,21 @@ def answer(question: Question, probabilities: NDArray[np.float64]) -> Answer:
         return ChoiceAnswer(names[top], _clamp(confidence), shown)
     spread = sum(share * abs(level - top) for level, share in enumerate(units)) / _UNITS
     score = sum(level * share for level, share in enumerate(units)) / _UNITS
-    return ScoreAnswer(score, _clamp(1 - spread * count / (count * count // 4)), dict(zip(names, question.criteria, strict=True)), shown)
+    return ScoreAnswer(
+        score,
+        _clamp(1 - spread * count / (count * count // 4)),
+        dict(zip(names, question.criteria, strict=True)),
+        shown,
+    )
 
 
 def distribution(given: Answer) -> dict[str, float]:
     """An answer's probability for each outcome; a noul's are `true` and `false`."""
-    return {"true": given.noul, "false": round(1 - given.noul, 4)} if isinstance(given, NoulAnswer) else given.probabilities
+    return (
+        {"true": given.noul, "false": round(1 - given.noul, 4)}
+        if isinstance(given, NoulAnswer)
+        else given.probabilities
+    )
 
 
 def _share_out(probabilities: NDArray[np.float64]) -> list[int]:

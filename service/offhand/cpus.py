@@ -20,7 +20,9 @@ def _quotas(root: Path) -> Iterator[float]:
         group = Path(name.lstrip("/"))
         for ancestor in (group, *group.parents):
             folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / ancestor
-            limit = " ".join(line for file in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us") for line in _read(folder / file))
+            limit = " ".join(
+                line for file in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us") for line in _read(folder / file)
+            )
             quota, _, period = limit.partition(" ")
             if quota.isdigit():
                 yield int(quota) / int(period)

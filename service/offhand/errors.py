@@ -16,6 +16,10 @@ class OffhandError(Exception):
         self.message = message
         self.retry_after_s = retry_after_s
 
+    def within(self, *loc: str | int) -> "OffhandError":
+        """The same error, about a part of a larger request."""
+        return type(self)(f"{self.message} (in {'.'.join(map(str, loc))})", retry_after_s=self.retry_after_s)
+
     def envelope(self) -> dict[str, Any]:
         """Clients read either `detail` or `error`, so the body has both."""
         return {
@@ -78,6 +82,9 @@ class InvalidRequest(OffhandError):
         self.reason = message
         self.loc = tuple(loc)
 
+    def within(self, *loc: str | int) -> "InvalidRequest":
+        return InvalidRequest(self.reason, [*loc, *self.loc])
+
     def envelope(self) -> dict[str, Any]:
         details = [{"loc": ["body", *self.loc], "msg": self.reason, "type": "value_error"}]
         return {"detail": details, "error": {"code": self.code, "message": self.message, "details": details}}
@@ -97,3 +104,20 @@ class Overloaded(OffhandError):
 
 class SetupError(OffhandError):
     """A model, file or setting that the user has to mend. The command line prints it without a traceback."""
+
+
+class UpstreamFailed(OffhandError):
+    status, code = 502, "upstream_failed"
+
+
+class ConnectionFailed(OffhandError):
+    """The client got no reply."""
+
+    status, code = 502, "connection_failed"
+
+
+def error_class(status: int, code: object) -> type[OffhandError]:
+    """The class that a reply names: by its code, or else by its status."""
+    classes: list[type[OffhandError]] = [OffhandError, *OffhandError.__subclasses__(), ModelNotFound]
+    by_status = (each for each in classes if each.status == status)
+    return next((each for each in classes if each.code == code), None) or next(by_status, OffhandError)

@@ -131,7 +131,9 @@ class _Pass:
         hidden, queries = np.empty((2, self._size, shape.width), np.float32)
         keys_values = np.empty((self._size, 2 * shape.width), np.float32)
         context = np.empty((self._size, shape.width), np.float32)
-        own = Attended(context.reshape(self._size, shape.head_count, -1), np.empty((self._size, shape.head_count, 1), np.float32))
+        own = Attended(
+            context.reshape(self._size, shape.head_count, -1), np.empty((self._size, shape.head_count, 1), np.float32)
+        )
         for layer in range(shape.layer_count):
             for rows in _even_slices(0, self._size, DENSE_ROWS):
                 feed: Feed = {"hidden": hidden[rows], "context": context[rows]} if layer else {"tokens": tokens[rows]}
@@ -177,7 +179,9 @@ class _Pass:
     def _attend(self, stage: int, layer: int, tile: Tile, queries: Floats, keys_values: Floats) -> Attended:
         first, last = tile.table_rows
         tables = {"table_start": np.array([layer, first]), "table_end": np.array([layer + 1, last])}
-        context, log_mass, _ = self._network.run_stage(stage, {"queries": queries, "keys_values": keys_values, **tables, **tile.feed})
+        context, log_mass, _ = self._network.run_stage(
+            stage, {"queries": queries, "keys_values": keys_values, **tables, **tile.feed}
+        )
         return Attended(context, log_mass)
 
     def _append(self, tokens: Sequence[int] | Ints, positions: Ints) -> int:
@@ -214,7 +218,10 @@ class _Pass:
             # Distant windows all stand in the same place, so they share a tile for each length.
             distinct = {(window[0], len(window)): window for window in window_positions}
             tiles = {place: self._read_tile(positions[part], window) for place, window in distinct.items()}
-            windows = [(tiles[window[0], len(window)], source) for window, source in zip(window_positions, sources, strict=True)]
+            windows = [
+                (tiles[window[0], len(window)], source)
+                for window, source in zip(window_positions, sources, strict=True)
+            ]
             self._state_reads.append(_StateRead(_shift(part, first), windows))
         return heads
 

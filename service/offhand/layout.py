@@ -15,16 +15,15 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Regex, Tokenizer, normalizers
 
 from offhand.errors import ContextTooLarge
 from offhand.render import Passage, render_question, render_state
+from offhand.tokenizer import Encoder
 from offhand.wire import Content, Question
 
 LAYOUT_VERSION = 1
 MAX_REQUEST_TOKENS = 65_536  # the state and all questions
 MAX_QUESTION_TOKENS = 32_768  # the state and the longest question
-MAX_TEXT_CHARACTERS = 655_360  # far above what the token limits let through; checked before tokenising
 
 FIRST_WINDOW_TOKENS = 256  # most states fit, so that all their fields see each other
 LATER_WINDOW_TOKENS = 128  # attention is cheaper in smaller windows
@@ -93,25 +92,14 @@ class Example:
 
 class Layout:
     def __init__(self, tokenizer_file: Path) -> None:
-        tokenizer = Tokenizer.from_file(str(tokenizer_file))
-        # The vocabulary itself holds "[SEP]" and the like, so a user's copy has to be spelt apart.
-        spell_apart = normalizers.Replace(Regex(r"\[(?=(?:PAD|CLS|SEP|UNK|MASK)\])"), "[ ")
-        tokenizer.normalizer = normalizers.Sequence([*filter(None, [tokenizer.normalizer]), spell_apart])
-        self._tokenizer = tokenizer.compile()
-        self._cls, self._sep = self._tokenizer.encode("").ids
+        self._encode = Encoder(tokenizer_file)
+        self._cls, self._sep = self._encode.frame
 
     def example(self, state: Content, questions: Mapping[str, Question]) -> Example:
-        return self.with_state(state, self.questions(questions))
-
-    def questions(self, questions: Mapping[str, Question]) -> list[QuestionLayout]:
         budget = _Budget("the questions", MAX_REQUEST_TOKENS)
-        return [self._question(question, budget) for question in questions.values()]
-
-    def with_state(self, state: Content, questions: list[QuestionLayout]) -> Example:
-        budget = _Budget("the state", MAX_QUESTION_TOKENS)
-        budget.spend_characters(len(state) if isinstance(state, str) else 0, check_only=True)
-        example = Example(list(self._windows(render_state(state), budget)), questions)
-        with_longest = sum(map(len, example.windows)) + max(len(question.tokens) for question in questions)
+        laid_out = [self._question(question, budget) for question in questions.values()]
+        example = Example(list(self._windows(render_state(state))), laid_out)
+        with_longest = sum(map(len, example.windows)) + max(len(question.tokens) for question in laid_out)
         for subject, count, limit in (
             ("its longest question", with_longest, MAX_QUESTION_TOKENS),
             ("all questions", example.token_count, MAX_REQUEST_TOKENS),
@@ -120,17 +108,14 @@ class Layout:
                 raise ContextTooLarge(f"the state and {subject} come to {count} tokens; the limit is {limit}")
         return example
 
-    def _encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True).ids
-
     def _spend(self, text: str, budget: "_Budget", extra_tokens: int = 0) -> list[int]:
-        budget.spend_characters(len(text) + 1)
         tokens = self._encode(text)
-        budget.spend_tokens(len(tokens) + extra_tokens)
+        budget.spend(len(tokens) + extra_tokens)
         return tokens
 
-    def _windows(self, passages: Iterable[Passage], budget: "_Budget") -> Iterator[Tokens]:
+    def _windows(self, passages: Iterable[Passage]) -> Iterator[Tokens]:
         """Greedy from the start, so that appended text leaves earlier windows as they were."""
+        budget = _Budget("the state", MAX_QUESTION_TOKENS)
         window: list[int] = []
         room = FIRST_WINDOW_TOKENS - 2
         for text, path in passages:
@@ -203,14 +188,8 @@ class _Budget:
     subject: str
     max_tokens: int
     tokens: int = 0
-    characters: int = 0
 
-    def spend_characters(self, count: int, check_only: bool = False) -> None:
-        if self.characters + count > MAX_TEXT_CHARACTERS:
-            raise ContextTooLarge(f"there are more than {MAX_TEXT_CHARACTERS} characters in {self.subject}")
-        self.characters += 0 if check_only else count
-
-    def spend_tokens(self, count: int) -> None:
+    def spend(self, count: int) -> None:
         self.tokens += count
         if self.tokens > self.max_tokens:
             raise ContextTooLarge(f"there are more than {self.max_tokens} tokens in {self.subject}")

@@ -26,6 +26,15 @@ class QuestionCalibration(msgspec.Struct, frozen=True):
     biases: dict[str, float]
 
 
+class CrossEncoder(msgspec.Struct, frozen=True):
+    """Any NLI checkpoint, exported by optimum and served with a row per option."""
+
+    entailment_class: int
+    max_tokens: int
+    pad_token: int
+    precision: str
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = MANIFEST_FORMAT
     id: str
@@ -34,9 +43,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     layout: int = LAYOUT_VERSION
     checkpoint: CheckpointPin
     sha256: dict[str, str]  # of the other files in the folder
-    temperatures: dict[str, float]  # by question type
+    temperatures: dict[str, float] = msgspec.field(default_factory=lambda: {"noul": 1.0, "choice": 1.0, "score": 1.0})
     calibrations: dict[str, QuestionCalibration] = {}  # by `offhand.answers.fingerprint`
     multilingual: bool = False
+    cross_encoder: CrossEncoder | None = None  # set when the folder holds a whole graph and no adapter
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -45,7 +55,9 @@ def read_manifest(folder: Path) -> Manifest:
         document = msgspec.json.decode(path.read_bytes(), type=dict)
         for field, known in (("format", MANIFEST_FORMAT), ("layout", LAYOUT_VERSION)):
             if document.get(field) != known:
-                raise SetupError(f"{path} has {field} {document.get(field)}; this release reads {known}. Upgrade offhand")
+                raise SetupError(
+                    f"{path} has {field} {document.get(field)}; this release reads {known}. Upgrade offhand"
+                )
         return msgspec.convert(document, Manifest)
     except (OSError, msgspec.DecodeError) as error:
         raise SetupError(f"cannot read {path}: {error}") from None

@@ -30,6 +30,10 @@ def render_state(state: Content) -> Iterator[Passage]:
     return _fields(state, (), "", "")
 
 
+def state_text(state: Content) -> str:
+    return " ".join(passage.text for passage in render_state(state))
+
+
 def render_question(question: Question) -> QuestionText:
     """A noul gives its yes branch first; a choice or score gives a branch per option, in order."""
     instructions = _BACK_QUOTED.sub(lambda path: _words(path[0]), _flat(question.instructions))
@@ -40,9 +44,13 @@ def render_question(question: Question) -> QuestionText:
         # One branch that holds the whole question is closest to what the checkpoint was trained on.
         return QuestionText("", [f"{instructions} Yes: {yes}" if instructions and yes else instructions or yes])
     if isinstance(question, Choice):
-        return QuestionText(instructions, [_labelled(_words(name), _flat(about)) for name, about in question.criteria.items()])
+        return QuestionText(
+            instructions, [_labelled(_words(name), _flat(about)) for name, about in question.criteria.items()]
+        )
     last = len(question.criteria) - 1
-    return QuestionText(instructions, [_level(_flat(level), index / last) for index, level in enumerate(question.criteria)])
+    return QuestionText(
+        instructions, [_level(_flat(level), index / last) for index, level in enumerate(question.criteria)]
+    )
 
 
 def _level(text: str, height: float) -> str:
@@ -62,9 +70,7 @@ def _words(identifier: str) -> str:
 
 
 def _flat(content: Content | None) -> str:
-    if not content or isinstance(content, str):
-        return content or ""
-    return " ".join(passage.text for passage in _fields(content, (), "", ""))
+    return content if isinstance(content, str) else state_text(content) if content else ""
 
 
 def _fields(value: Any, path: tuple[str, ...], before: str, after: str) -> Iterator[Passage]:

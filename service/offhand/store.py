@@ -30,7 +30,9 @@ class Seal(msgspec.Struct, frozen=True):
 def shipped_models() -> dict[str, Path]:
     spec = find_spec("offhand_models")
     roots = spec.submodule_search_locations if spec else None
-    return {path.parent.name: path.parent for root in roots or [] for path in sorted(Path(root).glob(f"*/{MANIFEST_FILE}"))}
+    return {
+        path.parent.name: path.parent for root in roots or [] for path in sorted(Path(root).glob(f"*/{MANIFEST_FILE}"))
+    }
 
 
 def find_model(name: str | Path) -> Path:
@@ -41,21 +43,29 @@ def find_model(name: str | Path) -> Path:
             return folder
     if (Path(name) / MANIFEST_FILE).is_file():
         return Path(name).resolve()
-    raise SetupError(f"no model {str(name)!r}: give one of {', '.join(shipped)}, or a folder that has a {MANIFEST_FILE}")
+    raise SetupError(
+        f"no model {str(name)!r}: give one of {', '.join(shipped)}, or a folder that has a {MANIFEST_FILE}"
+    )
+
+
+def home() -> Path:
+    return Path(os.environ.get("OFFHAND_HOME") or user_cache_path("offhand"))
 
 
 def build_folder(manifest: Manifest) -> Path:
     """Keyed by all that goes into the graph. Temperatures do not, so a calibrated model shares its parent's."""
     inputs = msgspec.json.encode([GRAPH_VERSION, manifest.layout, manifest.checkpoint, manifest.sha256], order="sorted")
-    home = Path(os.environ.get("OFFHAND_HOME") or user_cache_path("offhand"))
-    return home / "built" / hashlib.sha256(inputs).hexdigest()[:24]
+    return home() / "built" / hashlib.sha256(inputs).hexdigest()[:24]
 
 
 def ensure_built(folder: Path) -> Path:
     built = build_folder(read_manifest(folder))
     # A process of its own gives the exporter's memory back.
     command = [sys.executable, "-P", "-m", "offhand", "export", "--model", str(folder)]
-    if not built.exists() and subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False).returncode:
+    if (
+        not built.exists()
+        and subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False).returncode
+    ):
         raise SetupError(f"could not build the model in {folder}; the exporter's message is above")
     return built
 

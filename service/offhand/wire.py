@@ -7,12 +7,16 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from offhand.errors import InvalidRequest
+from offhand.errors import ContextTooLarge, InvalidRequest
 
 MAX_OPTIONS = 255
 MAX_LEVELS = 10
 MAX_QUESTIONS = 2048
+MAX_BATCH_REQUESTS = 1024
 MAX_DEPTH = 64
+# Far above what the token limits let through. They bound the work that is done before tokens can be counted.
+MAX_CHARACTERS = 655_360
+MAX_VALUES = 131_072
 
 Content = str | dict[str, Any] | list[Any]
 T = TypeVar("T")
@@ -49,6 +53,7 @@ class Request(Struct, omit_defaults=True, frozen=True):
     state: Content
     questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)]
     model: str | None = None
+    route: str | None = None  # with the model `offhand-auto`: a model's id, or the state's language
 
 
 class NoulAnswer(Struct, tag="noul", tag_field="type", frozen=True):
@@ -88,10 +93,15 @@ class Response(Struct, frozen=True):
     usage: Usage
 
 
+class BatchResponse(Struct, frozen=True):
+    results: list[Response]
+
+
 class _Envelope(Struct):
     state: Content
     questions: dict[str, Any]
     model: str | None = None
+    route: Any = None
 
 
 # Ignoring these would change what the caller meant.
@@ -122,8 +132,11 @@ def parse_request(document: Any) -> Request:
     for field, reason in _UNSUPPORTED.items():
         if document.get(field):
             raise InvalidRequest(reason, [field])
-    _check_depth(envelope.state, ["state"])
-    return Request(envelope.state, parse_questions(envelope.questions), envelope.model)
+    questions = parse_questions(envelope.questions)
+    _check_size([envelope.state], "state")
+    return Request(
+        envelope.state, questions, envelope.model, envelope.route if isinstance(envelope.route, str) else None
+    )
 
 
 def parse_questions(questions: Questions) -> dict[str, Question]:
@@ -131,7 +144,10 @@ def parse_questions(questions: Questions) -> dict[str, Question]:
         raise InvalidRequest(f"needs 1 to {MAX_QUESTIONS} questions, got {len(questions)}", ["questions"])
     if "" in questions:
         raise InvalidRequest("a question's id must not be empty", ["questions"])
-    return {key: _parse_question(question, ["questions", key]) for key, question in questions.items()}
+    # Building a struct checks nothing, so those are checked like any other document.
+    documents = {key: _as_document(question) for key, question in questions.items()}
+    _check_size(list(documents.values()), "questions")
+    return {key: _parse_question(document, ["questions", key]) for key, document in documents.items()}
 
 
 def convert(value: Any, expected: type[T], loc: list[str] | None = None) -> T:
@@ -146,13 +162,15 @@ def convert(value: Any, expected: type[T], loc: list[str] | None = None) -> T:
         raise InvalidRequest(reason, [*(loc or []), *steps]) from None
 
 
+def _as_document(question: Any) -> Any:
+    return (
+        {"type": kind_of(question), **msgspec.structs.asdict(question)} if isinstance(question, Question) else question
+    )
+
+
 def _parse_question(document: Any, loc: list[str]) -> Question:
-    if isinstance(document, Question):
-        # Building a struct checks nothing.
-        document = {"type": kind_of(document), **msgspec.structs.asdict(document)}
-    if not isinstance(document, Mapping):
+    if not isinstance(document, dict):
         raise InvalidRequest("a question must be an object", loc)
-    _check_depth(document, loc)
     kind, criteria = document.get("type"), document.get("criteria")
     if kind not in ("noul", "choice", "score"):
         reason = "images are unsupported" if kind == "box" else "must be noul, choice or score"
@@ -176,12 +194,20 @@ def _parse_question(document: Any, loc: list[str]) -> Question:
     return noul
 
 
-def _check_depth(value: Any, loc: list[str]) -> None:
-    level = [value] if isinstance(value, dict | list | tuple) else []
-    for _ in range(MAX_DEPTH):
-        if not level:
+def _check_size(level: list[Any], field: str) -> None:
+    characters = values = 0
+    for _ in range(MAX_DEPTH + 1):
+        children: list[Any] = []
+        for value in level:
+            if isinstance(value, str):
+                characters += len(value)
+            elif isinstance(value, dict | list | tuple):
+                values += len(value)
+                children += [*value, *value.values()] if isinstance(value, dict) else value
+        for count, limit, unit in ((characters, MAX_CHARACTERS, "characters"), (values, MAX_VALUES, "JSON values")):
+            if count > limit:
+                raise ContextTooLarge(f"there are more than {limit} {unit} in the {field}")
+        if not children:
             return
-        children = (child for parent in level for child in (parent.values() if isinstance(parent, dict) else parent))
-        level = [child for child in children if child and isinstance(child, dict | list | tuple)]
-    if level:
-        raise InvalidRequest(f"nested more than {MAX_DEPTH} levels deep", loc)
+        level = children
+    raise InvalidRequest(f"nested more than {MAX_DEPTH} levels deep", [field])

@@ -66,6 +66,9 @@ class Trainer:
         by_question = logits.split([count for lesson in lessons for count in lesson.branch_counts])
         targets = [wanted for lesson in lessons for wanted in lesson.targets]
         # A noul's lone branch stands against a fixed 0.
-        padded = [functional.pad(given, (0, len(wanted) - len(given))) for given, wanted in zip(by_question, targets, strict=True)]
+        padded = [
+            functional.pad(given, (0, len(wanted) - len(given)))
+            for given, wanted in zip(by_question, targets, strict=True)
+        ]
         loss = torch.stack(list(map(functional.cross_entropy, padded, targets))).sum()
         return loss.item(), torch.autograd.grad(loss, self._parameters)

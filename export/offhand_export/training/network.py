@@ -45,7 +45,9 @@ class Dense:
             heads.append(question.heads + start)
             start += len(question.tokens)
         return cls(
-            torch.tensor(np.concatenate([*example.windows, *(question.tokens for question in example.questions)])).long(),
+            torch.tensor(
+                np.concatenate([*example.windows, *(question.tokens for question in example.questions)])
+            ).long(),
             torch.tensor(positions[:, None] - positions).long(),
             torch.tensor(visible),
             [len(window) for window in example.windows],
@@ -80,12 +82,16 @@ class Network(nn.Module):
         self.norms = {name: [torch.tensor(part) for part in vars(checkpoint.affine(name)).values()] for name in norms}
         self.embeddings = torch.tensor(checkpoint.embeddings())
         self.buckets = torch.tensor(checkpoint.buckets).long()
-        self.tables = [[torch.tensor(checkpoint.position_table(layer, part)) for part in ("key", "query")] for layer in layers]
+        self.tables = [
+            [torch.tensor(checkpoint.position_table(layer, part)) for part in ("key", "query")] for layer in layers
+        ]
         for linear in self.registered[: frozen_layers * len(BLOCK_LINEARS)]:
             linear.requires_grad_(False)
         for name, array in (adapter or {}).items():
             linear_name, _, part = name.rpartition(".")
-            getattr(self.linears[linear_name], part).data = torch.tensor(array).float() / (ADAPTER_GAIN if part == "up" else 1)
+            getattr(self.linears[linear_name], part).data = torch.tensor(array).float() / (
+                ADAPTER_GAIN if part == "up" else 1
+            )
 
     def adapter(self) -> Adapter:
         return {
@@ -98,13 +104,21 @@ class Network(nn.Module):
     def forward(self, examples: Sequence[Dense]) -> Tensor:
         """The logit of every head. The linear layers see all examples at once, attention one at a time."""
         sizes = [len(example.tokens) for example in examples]
-        heads = torch.cat([example.heads + start for example, start in zip(examples, accumulate(sizes, initial=0), strict=False)])
+        heads = torch.cat(
+            [example.heads + start for example, start in zip(examples, accumulate(sizes, initial=0), strict=False)]
+        )
         reach = len(self.buckets) // 2
         buckets = [self.buckets[example.distances.clamp(-reach, reach) + reach] for example in examples]
-        hidden = self._norm("embedding_norm", self.embeddings[torch.cat([example.tokens for example in examples])].float())
+        hidden = self._norm(
+            "embedding_norm", self.embeddings[torch.cat([example.tokens for example in examples])].float()
+        )
         for layer in range(self.checkpoint.layer_count):
-            query, key, value = (self.linears[f"{layer}.{part}"](hidden).split(sizes) for part in ("query", "key", "value"))
-            context = torch.cat([self._attend(layer, *parts) for parts in zip(examples, buckets, query, key, value, strict=True)])
+            query, key, value = (
+                self.linears[f"{layer}.{part}"](hidden).split(sizes) for part in ("query", "key", "value")
+            )
+            context = torch.cat(
+                [self._attend(layer, *parts) for parts in zip(examples, buckets, query, key, value, strict=True)]
+            )
             if layer == self.checkpoint.layer_count - 1:
                 hidden, context = hidden[heads], context[heads]
             hidden = self._norm(f"{layer}.attention_norm", hidden + self.linears[f"{layer}.mix"](context))
@@ -119,11 +133,13 @@ class Network(nn.Module):
 
     def _attend(self, layer: int, example: Dense, buckets: Tensor, *projections: Tensor) -> Tensor:
         head_count = self.checkpoint.head_count
-        query, key, value = (x.unflatten(1, (head_count, -1)).transpose(0, 1) for x in projections)  # [heads, n, width]
+        query, key, value = (x.view(len(x), head_count, -1).transpose(0, 1) for x in projections)  # [heads, n, width]
         lowest, highest = int(buckets.min()), int(buckets.max())
         position_keys, position_queries = (table[:, lowest : highest + 1] for table in self.tables[layer])
         index = (buckets - lowest).expand(head_count, -1, -1)
-        scores = query @ key.mT + (query @ position_keys.mT).gather(2, index) + (position_queries @ key.mT).gather(1, index)
+        scores: Tensor = (
+            query @ key.mT + (query @ position_keys.mT).gather(2, index) + (position_queries @ key.mT).gather(1, index)
+        )
         scores = torch.where(example.visible, scores * self.checkpoint.score_scale, -1e9)
         if len(example.windows) > 1:
             scores = _focus(scores, example.windows)
@@ -133,7 +149,9 @@ class Network(nn.Module):
 def _focus(scores: Tensor, windows: list[int]) -> Tensor:
     """Shift the questions' scores so that the windows' shares follow WINDOW_FOCUS."""
     state_size = sum(windows)
-    shares = torch.stack([part.logsumexp(-1) for part in scores[:, state_size:, :state_size].split(windows, -1)], -1)
+    shares = torch.stack(
+        [part.logsumexp(-1) for part in torch.split(scores[:, state_size:, :state_size], windows, -1)], -1
+    )
     total = (WINDOW_FOCUS * shares).logsumexp(-1, keepdim=True)
     shift = (WINDOW_FOCUS - 1) * (shares - total / WINDOW_FOCUS)
     others = scores.shape[-1] - state_size

@@ -1,6 +1,5 @@
 """Turn a trained adapter into a model folder."""
 
-import hashlib
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from offhand.layout import Example
 from offhand.manifest import ACTIVATIONS_FILE, ADAPTER_FILE, Manifest, write_manifest
+from offhand_export.checkpoint import sha256
 from offhand_export.graph import Activations
 from offhand_export.training.network import Dense, Network
 
@@ -43,7 +43,7 @@ def write_model_folder(folder: Path, manifest: Manifest, network: Network, activ
     for name, arrays in ((ADAPTER_FILE, network.adapter()), (ACTIVATIONS_FILE, activations)):
         save_file({key: array.astype(np.float16) for key, array in arrays.items()}, folder / name)
         (folder / name).chmod(0o644)
-        checksums[name] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
+        checksums[name] = sha256(folder / name)
     manifest = msgspec.structs.replace(manifest, sha256=checksums)
     write_manifest(folder, manifest)
     return manifest

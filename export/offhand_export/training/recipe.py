@@ -10,12 +10,11 @@ from random import Random
 import msgspec
 import numpy as np
 import torch
-from safetensors.numpy import save_file
 
 from offhand.errors import SetupError
 from offhand.labelled import Row, read_rows
 from offhand.layout import Layout
-from offhand.manifest import ADAPTER_FILE, CheckpointPin
+from offhand.manifest import CheckpointPin
 from offhand_export.checkpoint import Checkpoint
 from offhand_export.decision_packs import read_packs
 from offhand_export.training.augment import augment
@@ -26,6 +25,8 @@ CHECKPOINT_EVERY_STEPS = 10
 
 
 class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    id: str
+    description: str
     checkpoint: CheckpointPin
     seed: int
     steps: int
@@ -35,15 +36,14 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     frozen_layers: int
     public_share: float  # of the tokens
     public_sets: list[str]
+    calibration_sets: list[str]  # public tasks that are never trained on
 
 
 def read_recipe(folder: Path) -> Recipe:
     return msgspec.toml.decode((folder / "recipe.toml").read_bytes(), type=Recipe)
 
 
-def train(folder: Path, data_folders: Sequence[Path], work: Path, workers: int) -> Path:
-    """Returns the adapter's file, which is rewritten at every checkpoint."""
-    recipe = read_recipe(folder)
+def train(recipe: Recipe, data_folders: Sequence[Path], work: Path, workers: int) -> Network:
     torch.manual_seed(recipe.seed)
     checkpoint = Checkpoint(recipe.checkpoint)
     trainer = Trainer(Network(checkpoint, frozen_layers=recipe.frozen_layers), recipe.peak_rate, workers)
@@ -60,9 +60,12 @@ def train(folder: Path, data_folders: Sequence[Path], work: Path, workers: int) 
         if step % CHECKPOINT_EVERY_STEPS == 0 or step == recipe.steps:
             _save(trainer, work, step)
             elapsed = time.monotonic() - started
-            print(f"step {step}/{recipe.steps}  loss {np.mean(losses):.3f}  {tokens} tokens  {elapsed:.0f} s", file=sys.stderr)
+            print(
+                f"step {step}/{recipe.steps}  loss {np.mean(losses):.3f}  {tokens} tokens  {elapsed:.0f} s",
+                file=sys.stderr,
+            )
             losses = []
-    return work / ADAPTER_FILE
+    return trainer.network
 
 
 def _batches(recipe: Recipe, layout: Layout, data_folders: Sequence[Path]) -> Iterator[list[Lesson]]:
@@ -70,7 +73,7 @@ def _batches(recipe: Recipe, layout: Layout, data_folders: Sequence[Path]) -> It
     # Two near twins in one batch show the model what tells them apart.
     sources = [_cycle(list(read_packs("train").values()), 2, random)]
     if recipe.public_sets:
-        sources.append(_cycle([list(read_rows(_find(name, data_folders))) for name in recipe.public_sets], 1, random))
+        sources.append(_cycle([read_public_set(name, data_folders) for name in recipe.public_sets], 1, random))
     spent = [0, 0]
     while True:
         batch: list[Lesson] = []
@@ -91,10 +94,10 @@ def _cycle(tasks: list[list[Row]], rows_per_visit: int, random: Random) -> Itera
             yield [rows[(start + offset) % len(rows)] for offset in range(rows_per_visit)]
 
 
-def _find(name: str, data_folders: Sequence[Path]) -> Path:
+def read_public_set(name: str, data_folders: Sequence[Path]) -> list[Row]:
     for folder in data_folders:
         for path in folder.glob(f"{name}.jsonl*"):
-            return path
+            return list(read_rows(path))
     raise SetupError(f"the recipe needs {name}.jsonl or {name}.jsonl.gz, which is in no --data folder")
 
 
@@ -102,8 +105,6 @@ def _save(trainer: Trainer, work: Path, step: int) -> None:
     state = {"step": step, "network": trainer.network.state_dict(), "optimiser": trainer.optimiser.state_dict()}
     torch.save(state, work / "partial")
     (work / "partial").replace(work / "state.pt")
-    save_file({name: array.astype(np.float16) for name, array in trainer.network.adapter().items()}, work / "partial")
-    (work / "partial").replace(work / ADAPTER_FILE)
 
 
 def _resume(trainer: Trainer, work: Path) -> int:

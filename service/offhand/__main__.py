@@ -1,0 +1,3 @@
+from offhand.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,58 @@
+"""A batch job's requests, answered by a pool of Ray Data actors. Needs the extra `ray`."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+
+import msgspec
+import ray
+import ray.data
+
+from offhand.chunking import CHUNK_ROWS, answer_in_chunks, chunks
+from offhand.commands import open_answerer
+from offhand.errors import OffhandError
+from offhand.store import find_model, shipped_models
+from offhand.wire import Request, Response
+
+SLAB_ROWS = 20_000  # handed to the cluster at a time, which bounds the driver's memory
+
+
+class _Worker:
+    def __init__(self, flags: Namespace) -> None:
+        self._answerer = open_answerer(flags)
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, list[str]]:
+        requests = (msgspec.json.decode(text, type=Request | None) for text in batch["item"])
+        results = answer_in_chunks(self._answerer.answer_each, requests)
+        return {"item": [_to_text(str(result) if isinstance(result, OffhandError) else result) for result in results]}
+
+
+def answer_on_ray(requests: Iterable[Request | None], flags: Namespace) -> Iterator[Response | OffhandError | None]:
+    ray.init(include_dashboard=False, logging_level="WARNING")
+    context = ray.data.DataContext.get_current()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = False
+    # One thread for each actor wastes least.
+    threads = flags.threads or 1
+    model = flags.model if flags.url or flags.model in (None, *shipped_models()) else str(find_model(flags.model))
+    worker_flags = Namespace(url=flags.url, model=model, threads=threads)
+    for slab in chunks(requests, SLAB_ROWS):
+        block_count = -(-len(slab) // CHUNK_ROWS)
+        most_actors = max(1, min(block_count, int(ray.cluster_resources()["CPU"]) // threads))
+        answered = ray.data.from_items(list(map(_to_text, slab)), override_num_blocks=block_count).map_batches(
+            _Worker,
+            fn_constructor_args=[worker_flags],
+            batch_size=CHUNK_ROWS,
+            num_cpus=threads,
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=most_actors),
+        )
+        for row in answered.iter_rows():
+            result = msgspec.json.decode(row["item"], type=Response | str | None)
+            yield OffhandError(result) if isinstance(result, str) else result
+
+
+def _to_text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
