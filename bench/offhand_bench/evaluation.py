@@ -15,7 +15,8 @@ from offhand_bench.plot import line_plot
 LISTED = 10  # confusions and mistakes, for each question
 _STYLE = (
     "body{font:15px/1.5 system-ui,sans-serif;max-width:64rem;margin:2rem auto;padding:0 1rem}"
-    "table{border-collapse:collapse;margin:1rem 0}td,th{border-bottom:1px solid #ddd;padding:.3rem .7rem;text-align:left}"
+    "table{border-collapse:collapse;margin:1rem 0}"
+    "td,th{border-bottom:1px solid #ddd;padding:.3rem .7rem;text-align:left}"
     "td{overflow-wrap:anywhere}svg{max-width:100%}"
 )
 

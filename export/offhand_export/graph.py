@@ -14,9 +14,10 @@ from offhand_export.checkpoint import Adapter, Affine, Checkpoint, Floats
 from offhand_export.onnx_writer import Writer, model_of
 from offhand_export.quantise import int8_products
 
-Activations = dict[str, Floats]  # by linear layer: the lowest and the highest value of each input channel
+Activations = dict[str, Floats]  # by linear layer: statistics of its input, as `int8_products` takes them
 Stage = Callable[[], list[str]]
 
+_OUTLIER_CHANNELS = {"query": 16, "mix": 0, "expand": 0, "contract": 32}  # of the input, kept in fp32
 _OUTPUT_COUNT = 3
 _INPUTS: dict[str, tuple[type[np.generic], int]] = {
     "tokens": (np.int32, 1),
@@ -103,7 +104,7 @@ class _Deberta:
         scale = np.float32(self.checkpoint.score_scale)
         scaled_query = Affine(query.weight * scale, query.bias * scale)
         key_value = Affine(np.concatenate([key.weight, value.weight]), np.concatenate([key.bias, value.bias]))
-        projected = self.products(f"{layer}.query", hidden, [scaled_query, key_value], keep_outliers=True)
+        projected = self.products(layer, "query", hidden, [scaled_query, key_value])
         self.on_layer()
         return [hidden, *(self.biased(*product) for product in projected)]
 
@@ -112,14 +113,14 @@ class _Deberta:
         return self.norm("embedding_norm", self.op("Cast", rows, to=TensorProto.FLOAT))
 
     def finish_layer(self, layer: int) -> str:
-        def linear(part: str, x: str, keep_outliers: bool = False) -> tuple[str, Floats | None]:
-            return self.products(f"{layer}.{part}", x, [self.affine(f"{layer}.{part}")], keep_outliers)[0]
+        def linear(part: str, x: str) -> tuple[str, Floats | None]:
+            return self.products(layer, part, x, [self.affine(f"{layer}.{part}")])[0]
 
         op = self.op
         hidden = self.norm(f"{layer}.attention_norm", op("Add", "hidden", self.biased(*linear("mix", "context"))))
         product, bias = linear("expand", hidden)
         assert bias is not None
-        contracted = self.biased(*linear("contract", op("BiasGelu", product, bias), keep_outliers=True))
+        contracted = self.biased(*linear("contract", op("BiasGelu", product, bias)))
         return self.norm(f"{layer}.output_norm", op("Add", hidden, contracted))
 
     def attend(self, tables: list[str], masked: bool) -> list[str]:
@@ -152,12 +153,10 @@ class _Deberta:
             for x, width in ((op("MatMul", weights, value), head_width), (log_mass, 1))
         ]
 
-    def products(
-        self, name: str, x: str, linears: list[Affine], keep_outliers: bool
-    ) -> list[tuple[str, Floats | None]]:
+    def products(self, layer: int, part: str, x: str, linears: list[Affine]) -> list[tuple[str, Floats | None]]:
         if self.activations is None:
             return [(self.op("MatMul", x, linear.weight.T), linear.bias) for linear in linears]
-        return int8_products(self.op, x, linears, self.activations[name], keep_outliers)
+        return int8_products(self.op, x, linears, self.activations[f"{layer}.{part}"], _OUTLIER_CHANNELS[part])
 
     def biased(self, product: str, bias: Floats | None) -> str:
         return product if bias is None else self.op("Add", product, bias)

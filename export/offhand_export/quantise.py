@@ -9,9 +9,6 @@ from onnx import numpy_helper
 from offhand_export.checkpoint import Affine, Floats
 from offhand_export.onnx_writer import Writer
 
-OUTLIER_CHANNELS = 16
-SMOOTHING = 0.5  # SmoothQuant's alpha: the share of an input channel's range that moves into the weights
-
 
 def quantise_weights(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
     """[out, in] to int8 [in, out] and a scale per output.
@@ -25,17 +22,23 @@ def quantise_weights(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
 
 
 def int8_products(
-    op: Writer, x: str, linears: Sequence[Affine], ranges: Floats, keep_outliers: bool
+    op: Writer, x: str, linears: Sequence[Affine], statistics: Floats, outlier_count: int
 ) -> list[tuple[str, Floats | None]]:
-    """Each `x @ weight.T`, and its bias unless that is already added. `ranges` is [lowest, highest] by channel."""
-    input_peaks = np.maximum(np.abs(ranges).max(0), 1e-4)
-    weight_peaks = np.maximum(np.max([np.abs(linear.weight).max(0) for linear in linears], 0), 1e-4)
-    smoothing = input_peaks**SMOOTHING / weight_peaks ** (1 - SMOOTHING)
-    outliers = np.sort(np.argsort(-input_peaks * weight_peaks)[: OUTLIER_CHANNELS if keep_outliers else 0])
+    """Each `x @ weight.T`, and its bias unless that is already added.
+
+    `statistics` has four rows, by input channel: the lowest value, the highest, the mean and the root mean square.
+    """
+    lowest, highest, mean, root_mean_square = statistics
+    weights = np.concatenate([linear.weight / linear.weight.std() for linear in linears])
+    # Peaks set the step of the rounding, and typical sizes what it costs. Their geometric mean beat either alone.
+    input_sizes = np.sqrt(np.maximum(-lowest, highest) * root_mean_square) + 1e-4
+    weight_sizes = np.sqrt(np.abs(weights).max(0) * np.sqrt(np.square(weights).mean(0))) + 1e-4
+    smoothing = np.sqrt(input_sizes / weight_sizes)  # SmoothQuant, with alpha 0.5
+    outliers = np.sort(np.argsort(-input_sizes * weight_sizes)[:outlier_count])
     kept = np.ones_like(smoothing)
     kept[outliers] = 0
     # GELU's output is almost never negative, so its zero can sit low and leave more steps for the rest.
-    zero = 32 if ranges[0].min() > -0.2 else 128
+    zero = 32 if lowest.min() > -0.2 else 128
 
     smoothed = op("Mul", x, kept / smoothing)
     above = op("Mul", op("ReduceMax", smoothed, [1]), np.float32(1 / (255 - zero)))
@@ -43,14 +46,17 @@ def int8_products(
     row_scales = op("Max", above, below, np.float32(1e-12))
     zeros = op("ConstantOfShape", op("Shape", row_scales), value=numpy_helper.from_array(np.array([zero], np.uint8)))
     quantised = op("QuantizeLinear", smoothed, row_scales, zeros, axis=1, block_size=len(smoothing))
-    exact = op("Gather", x, outliers, axis=1) if keep_outliers else None
+    exact = op("Gather", x, outliers, axis=1) if outlier_count else None
 
     products: list[tuple[str, Floats | None]] = []
     for linear in linears:
-        weights, column_scales = quantise_weights(linear.weight * (smoothing * kept))
-        product = op("MatMulIntegerToFloat", quantised, weights, row_scales, column_scales, np.uint8(zero))
+        wanted = linear.weight * (smoothing * kept)
+        rounded, column_scales = quantise_weights(wanted)
+        # What the weights' rounding does to an average input is known, so the bias takes it back.
+        bias = linear.bias + (wanted - rounded.T * column_scales[:, None]) @ (mean / smoothing)
+        product = op("MatMulIntegerToFloat", quantised, rounded, row_scales, column_scales, np.uint8(zero))
         if exact:
-            products.append((op("Add", product, op("Gemm", exact, linear.weight[:, outliers].T, linear.bias)), None))
+            products.append((op("Add", product, op("Gemm", exact, linear.weight[:, outliers].T, bias)), None))
         else:
-            products.append((product, linear.bias))
+            products.append((product, bias))
     return products

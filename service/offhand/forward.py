@@ -103,6 +103,7 @@ class _BlockBatch(NamedTuple):
     tile: Tile
     sources: NDArray[np.intp]  # the rows of the stage's output that are neither padding nor repeats
     targets: Ints
+    has_heads: bool  # the last layer needs no other
 
 
 class _StateRead(NamedTuple):
@@ -141,7 +142,9 @@ class _Pass:
                 yield
             for kept, rows in self._fills:
                 kept[layer] = keys_values[rows]
-            for tile, sources, targets in batches:
+            for tile, sources, targets, has_heads in batches:
+                if layer == shape.layer_count - 1 and not has_heads:
+                    continue
                 attended = self._attend(ATTEND_BLOCKS, layer, tile, queries, keys_values)
                 own.context[targets], own.log_mass[targets] = attended.context[sources], attended.log_mass[sources]
                 yield
@@ -247,7 +250,7 @@ class _Pass:
                 tile = self._network.tile(rows, positions[rows], rows, positions[rows])
                 tile.feed.update(query_groups=groups[:, None, :, None], key_groups=groups[:, None, None])
                 sources = np.flatnonzero((groups >= 0) & (owner[rows] == rows[:, -1:]))
-                yield _BlockBatch(tile, sources, rows.ravel()[sources])
+                yield _BlockBatch(tile, sources, rows.ravel()[sources], bool((groups > 0).any()))
 
 
 def _even_slices(start: int, stop: int, most: int) -> list[slice]:

@@ -1,5 +1,6 @@
 """Turn a trained adapter into a model folder."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -20,11 +21,11 @@ _QUANTISED_INPUTS = ("query", "mix", "expand", "contract")  # key and value shar
 
 
 def measure_activations(network: Network, examples: Iterable[Example]) -> Activations:
-    ranges: dict[str, Tensor] = {}
+    seen: defaultdict[str, list[Tensor]] = defaultdict(list)
 
     def record(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
-        seen = torch.cat([inputs[0], ranges[name]]) if name in ranges else inputs[0]
-        ranges[name] = torch.stack(seen.aminmax(dim=0))
+        x = inputs[0]
+        seen[name].append(torch.stack([x.amin(0), x.amax(0), x.mean(0), x.square().mean(0)]))
 
     linears = {name: linear for name, linear in network.linears.items() if name.endswith(_QUANTISED_INPUTS)}
     hooks = [linear.register_forward_pre_hook(partial(record, name)) for name, linear in linears.items()]
@@ -33,7 +34,11 @@ def measure_activations(network: Network, examples: Iterable[Example]) -> Activa
             network([Dense.of(example)])
     for hook in hooks:
         hook.remove()
-    return {name: extremes.numpy() for name, extremes in ranges.items()}
+    by_example = {name: torch.stack(parts, 1).numpy() for name, parts in seen.items()}
+    return {
+        name: np.stack([lowest.min(0), highest.max(0), means.mean(0), np.sqrt(squares.mean(0))])
+        for name, (lowest, highest, means, squares) in by_example.items()
+    }
 
 
 def write_model_folder(folder: Path, manifest: Manifest, network: Network, activations: Activations) -> Manifest:

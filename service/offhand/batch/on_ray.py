@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+if "RAY_ADDRESS" not in os.environ:
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this keeps a local cluster on loopback
 
 import msgspec
 import ray
@@ -31,7 +33,7 @@ class _Worker:
 
 
 def answer_on_ray(requests: Iterable[Request | None], flags: Namespace) -> Iterator[Response | OffhandError | None]:
-    ray.init(include_dashboard=False, logging_level="WARNING")
+    _connect()
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.enable_progress_bars = False
@@ -52,6 +54,20 @@ def answer_on_ray(requests: Iterable[Request | None], flags: Namespace) -> Itera
         for row in answered.iter_rows():
             result = msgspec.json.decode(row["item"], type=Response | str | None)
             yield OffhandError(result) if isinstance(result, str) else result
+
+
+def _connect() -> None:
+    if "RAY_ADDRESS" in os.environ:
+        ray.init(logging_level="WARNING")
+        return
+    # A starting cluster queries the cloud metadata addresses even with usage statistics off. A proxy without a
+    # host makes those requests fail before they are sent. The actors get the user's own setting.
+    own = {name: os.environ.get(name, os.environ.get(name.upper(), "")) for name in ("http_proxy", "no_proxy")}
+    os.environ.update(http_proxy="http://", no_proxy="localhost")
+    try:
+        ray.init("local", include_dashboard=False, logging_level="WARNING", runtime_env={"env_vars": own})
+    finally:
+        os.environ.update(own)
 
 
 def _to_text(value: object) -> str:
