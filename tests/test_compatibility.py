@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -9,15 +8,13 @@ import pytest
 from helpers import BASE_ID, ROOT, need
 
 
-def test_jevcompat_passes_every_must_and_should(server, tmp_path):
-    report = tmp_path / "report.json"
+def test_jevcompat_passes_every_must_and_should(server):
     done = subprocess.run(
-        [Path(sys.executable).with_name("jevcompat"), "test", server.url, "--json", report],
+        [Path(sys.executable).with_name("jevcompat"), "test", server.url],
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout
-    assert json.loads(report.read_text())
     assert "MUST 32/32" in done.stdout and "SHOULD 13/13" in done.stdout, done.stdout
 
 

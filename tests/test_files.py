@@ -95,7 +95,8 @@ def test_a_file_that_cannot_be_read_names_the_cause(saved, content, name, messag
 
 
 def test_yaml_keeps_words_as_words(saved):
-    content = "\ufeffok:\r\n  Type: Choice\r\n  criteria: {yes: , no: Refused, 1.10: , null: }\r\nstars: {type: score, criteria: [1, 2]}\r\n"
+    content = "\ufeffok:\r\n  Type: Choice\r\n  criteria: {yes: , no: Refused, 1.10: , null: }\r\n"
+    content += "stars: {type: score, criteria: [1, 2]}\r\n"
     expected = {
         "ok": Choice(None, {"yes": None, "no": "Refused", "1.10": None, "null": None}),
         "stars": Score(None, ["1", "2"]),

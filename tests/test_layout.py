@@ -57,12 +57,10 @@ def test_control_tokens_in_text_are_text(layout):
 
 def test_token_limits_are_exact_and_nothing_is_cut(layout):
     question = {"q": Noul("a")}
-    words = 32_768 - 2 - 2 * 260  # the question, and what frames the windows
-    assert layout.example("a " * words, question).token_count == 32_768 - 2 * 260 + 2 * len(
-        layout.example("a " * words, question).windows
-    )
-    with pytest.raises(ContextTooLarge, match="max_tokens_exceeded.*32768"):
-        layout.example("a " * (words + 4), question)
+    words = 254 + 253 * 126 + 124  # with two tokens around each window and the question's two, exactly the limit
+    assert layout.example("a " * words, question).token_count == 32_768
+    with pytest.raises(ContextTooLarge, match=r"max_tokens_exceeded.*32769 tokens"):
+        layout.example("a " * (words + 1), question)
 
 
 def test_empty_options_count_towards_the_limit(layout):

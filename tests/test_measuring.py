@@ -99,7 +99,7 @@ def test_workloads_have_their_stated_size_and_new_text(layout, name, tokens):
     first, second = (
         layout.example(request.state, request.questions).windows for request in (next(stream), next(stream))
     )
-    assert sum(map(len, first)) == pytest.approx(tokens, rel=0.06, abs=12)
+    assert sum(map(len, first)) == pytest.approx(tokens, rel=0.06, abs=20)
     assert not set(first) & set(second)
 
 

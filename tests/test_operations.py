@@ -137,7 +137,8 @@ def test_a_damaged_model_or_a_cpu_that_computes_wrongly_never_serves(built, tmp_
 def test_hooks_by_import_path_and_traces(built, tmp_path):
     pytest.importorskip("opentelemetry.sdk")
     (tmp_path / "audit.py").write_text(
-        f"def on_predict_end(request, response):\n    open({str(tmp_path / 'seen')!r}, 'w').write(request.state)\n    1 / 0\n"
+        "def on_predict_end(request, response):\n"
+        f"    open({str(tmp_path / 'seen')!r}, 'w').write(request.state)\n    1 / 0\n"
     )
     trace_id = "ab" * 16
     with scripted_server((200, {}, {})) as (collector, received):

@@ -39,7 +39,7 @@ _TROUBLES = (
     "needs_verification", "reverted",
 )  # fmt: skip
 _PIECE = re.compile(r"\w+|[^\w\s]")
-_TOKENS_PER_PIECE = 1.01  # measured with the base model's tokenizer
+_TOKENS_PER_PIECE = 1.02  # measured with the base model's tokenizer
 
 
 @cache

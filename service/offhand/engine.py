@@ -31,6 +31,10 @@ class Item(NamedTuple):
     model: Model
     prepared: Prepared
 
+    @property
+    def predicted_s(self) -> float:
+        return self.model.predict_seconds(self.prepared)
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:
@@ -67,8 +71,8 @@ class Engine:
         self.registry = Registry(names, aliases or {}, threads, self.cache, max_bytes, self.hooks)
         self.pass_observers: list[Callable[[int], None]] = []  # told how many requests share each pass
         observers = self.pass_observers
-        lanes = Lanes(latency_target_ms / 1000, max_request_seconds)
-        self.scheduler = Scheduler(lanes, lambda items: _run_items(items, observers))
+        self.lanes = Lanes(latency_target_ms / 1000, max_request_seconds)
+        self.scheduler = Scheduler(self.lanes, lambda items: _run_items(items, observers))
         self._finalise = weakref.finalize(self, self.scheduler.close)
 
     def predict(
@@ -123,7 +127,7 @@ class Engine:
         return Item(request, model, model.prepare(request, caller.tenant))
 
     def submit(self, items: list[Item], *, may_refuse: bool = False, deadline: float = math.inf) -> Job:
-        job = Job(items, sum(item.model.predict_seconds(item.prepared) for item in items), time.monotonic(), deadline)
+        job = Job(items, sum(item.predicted_s for item in items), time.monotonic(), deadline)
         self.scheduler.submit(job, may_refuse=may_refuse)
         return job
 

@@ -58,13 +58,16 @@ class Lanes:
     def backlog_s(self) -> float:
         return sum(lane.backlog_s() for lane in self._lanes.values())
 
-    def check(self, job: Job) -> None:
-        """Raises unless the job can be answered in time. An empty lane takes any job below the ceiling."""
-        if job.seconds > self._ceiling_s:
+    def check_ceiling(self, seconds: float) -> None:
+        if seconds > self._ceiling_s:
             raise ContextTooLarge(
-                f"this request would take about {job.seconds:.1f} s on this machine, over the ceiling of "
+                f"this request would take {seconds:.1f} s or more on this machine, over the ceiling of "
                 f"{self._ceiling_s:g} s; split it, or have the operator raise --max-request-seconds"
             )
+
+    def check(self, job: Job) -> None:
+        """Raises unless the job can be answered in time. An empty lane takes any job below the ceiling."""
+        self.check_ceiling(job.seconds)
         number = self._number(job)
         lane = self._lanes[number]
         busy = {number, *(other for other, each in self._lanes.items() if each.wanted())}

@@ -20,6 +20,7 @@ MAX_VALUES = 131_072
 
 Content = str | dict[str, Any] | list[Any]
 T = TypeVar("T")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Noul(Struct, tag="noul", tag_field="type", omit_defaults=True, frozen=True):
@@ -201,6 +202,8 @@ def _check_size(level: list[Any], field: str) -> None:
         for value in level:
             if isinstance(value, str):
                 characters += len(value)
+                if not value.isascii() and _SURROGATE.search(value):
+                    raise InvalidRequest("holds a lone surrogate, which is not valid Unicode", [field])
             elif isinstance(value, dict | list | tuple):
                 values += len(value)
                 children += [*value, *value.values()] if isinstance(value, dict) else value

@@ -69,6 +69,7 @@ class Answering:
 
         def prepare() -> list[Item]:
             items: list[Item] = []
+            predicted_s = 0.0
             for index, request in requests.items():
                 try:
                     if index in cascaded:
@@ -79,6 +80,8 @@ class Answering:
                         items.append(engine.prepare(request, call.caller))
                 except OffhandError as error:
                     raise error.within("requests", index) if call.batch else error from None
+                predicted_s += items[-1].predicted_s
+                engine.lanes.check_ceiling(predicted_s)  # before tokenising the rest of a huge batch
             return items
 
         # Hooks and loading a model may block.

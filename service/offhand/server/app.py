@@ -106,7 +106,7 @@ class Service:
             body = await read_body(
                 http, int(self._settings.max_body_mb * MEGABYTE), self._settings.body_timeout_seconds
             )
-            call = Call(key.caller, deadline, http.scope["trace"], len(body) <= SMALL_BODY_BYTES, batch)
+            call = Call(key.caller, deadline, http.scope["trace"], len(body) <= SMALL_BODY_BYTES and not batch, batch)
             requests = await run(lambda: parse(decode_json(body)), call.small)
             key.overdraw(len(requests) - 1)
             return await _unless_client_leaves(asyncio.ensure_future(answering.answer(requests, call)), http)

@@ -15,6 +15,7 @@ from offhand.errors import SetupError
 from offhand.server.access import Access
 from offhand.server.answering import Answering
 from offhand.server.app import Service
+from offhand.server.connection import limited_protocol
 from offhand.server.gate import Gate
 from offhand.server.observe import Metrics, configure_logging, logger
 from offhand.server.upstream import Upstream
@@ -22,6 +23,7 @@ from offhand.settings import Settings
 
 KEEP_ALIVE_S = 75  # longer than clients keep an idle connection, so that they are the ones to close it
 BACKLOG = 2048
+GIL_TURN_S = 0.0005  # a pass takes the GIL back after each step; Python's 5 ms each time would add up
 
 
 class _Server(uvicorn.Server):
@@ -35,6 +37,7 @@ class _Server(uvicorn.Server):
 
 def serve(settings: Settings) -> None:
     configure_logging(settings.log_level)
+    sys.setswitchinterval(GIL_TURN_S)
     access, metrics, hooks = Access(settings), Metrics(), [_import_hook(path) for path in settings.hook]
     upstream = Upstream(settings.upstream_url, settings) if settings.upstream_url else None
     api = _listen_on_path(Path(settings.socket)) if settings.socket else _listen(settings.host, settings.port)
@@ -50,6 +53,7 @@ def serve(settings: Settings) -> None:
         app = traced(app, settings.otlp_endpoint)
     config = uvicorn.Config(
         app,
+        http=limited_protocol(settings.body_timeout_seconds),
         lifespan="off",
         ws="none",
         log_config=None,
