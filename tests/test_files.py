@@ -83,6 +83,7 @@ def test_a_bad_row_spoils_only_itself_and_loses_no_text(saved):
         (CLEAN.encode("cp1252"), "f.csv", "--encoding"),
         (CLEAN.encode("utf-16"), "f.csv", "--encoding"),
         ("", "f.csv", "no rows"),
+        ("Tickets, March\n\nid,body\n1,x\n", "f.csv", "line 1 may be a title"),
         ("id,body\n1,x\n", "f.csv", "no column text; it has 'id', 'body'"),
         ("text,text\n1,x\n", "f.csv", "more than one column"),
         ("[\n1\n]", "f.jsonl", "line 1: not a JSON object"),

@@ -51,6 +51,8 @@ def test_compressed_bodies(http, encoding, compress):
 
     body = compress(json.dumps(TINY).encode())
     assert post(body).json() == http.post("/v1/systemone", json=TINY).json()
+    assert post(body + compress(b" ")).status_code == 200
+    assert_error(post(compress(b"") * 1000 + body), 422, "unprocessable_entity", "frames")
     assert_error(post(body[:-9]), 422, "unprocessable_entity", encoding)
     assert_error(post(compress(bytes(2**22)) * 400), 413, "payload_too_large")
 

@@ -125,7 +125,7 @@ def test_a_damaged_model_or_a_cpu_that_computes_wrongly_never_serves(built, tmp_
         (copy / damage).write_text(json.dumps(seal | {"probe_logits": [logit + 2 for logit in seal["probe_logits"]]}))
     else:
         with (copy / damage).open("r+b") as file:
-            file.seek(100_000_000)
+            file.seek(50_000_000)
             file.write(b"rot")
     assert (
         message

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from onnx import TensorProto, helper
 
-from offhand.stages import GRAPH_FILE, SHAPE_FILE, TOKENIZER_FILE, WEIGHTS_FILE, Shape
+from offhand.stages import EMBEDDINGS_FILE, GRAPH_FILE, SHAPE_FILE, TOKENIZER_FILE, WEIGHTS_FILE, Shape
 from offhand_export.checkpoint import Adapter, Affine, Checkpoint, Floats
 from offhand_export.onnx_writer import Writer, model_of
 from offhand_export.quantise import int8_products
@@ -20,7 +20,7 @@ Stage = Callable[[], list[str]]
 _OUTLIER_CHANNELS = {"query": 16, "mix": 0, "expand": 0, "contract": 32}  # of the input, kept in fp32
 _OUTPUT_COUNT = 3
 _INPUTS: dict[str, tuple[type[np.generic], int]] = {
-    "tokens": (np.int32, 1),
+    "embedded": (np.float16, 2),
     **dict.fromkeys(["hidden", "context", "queries", "keys_values"], (np.float32, 2)),
     **dict.fromkeys(["query_rows", "key_rows"], (np.int32, 3)),  # [tiles, 1, tokens]
     **dict.fromkeys(["query_positions", "query_groups"], (np.int32, 4)),  # [tiles, 1, queries, 1]
@@ -47,6 +47,7 @@ def write_graph(
     (folder / GRAPH_FILE).write_bytes(model_of(op.root.graph(outputs, inputs)).SerializeToString())
     shape = Shape(checkpoint.layer_count, checkpoint.head_count, checkpoint.width, checkpoint.buckets.tolist())
     (folder / SHAPE_FILE).write_bytes(msgspec.json.encode(shape))
+    np.save(folder / EMBEDDINGS_FILE, checkpoint.embeddings())
     shutil.copyfile(checkpoint.tokenizer_file, folder / TOKENIZER_FILE)
 
 
@@ -109,8 +110,7 @@ class _Deberta:
         return [hidden, *(self.biased(*product) for product in projected)]
 
     def embed(self) -> str:
-        rows = self.op("Gather", self.checkpoint.embeddings(), "tokens")
-        return self.norm("embedding_norm", self.op("Cast", rows, to=TensorProto.FLOAT))
+        return self.norm("embedding_norm", self.op("Cast", "embedded", to=TensorProto.FLOAT))
 
     def finish_layer(self, layer: int) -> str:
         def linear(part: str, x: str) -> tuple[str, Floats | None]:

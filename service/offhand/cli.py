@@ -1,6 +1,7 @@
 """The command line. Each command's code is imported only when it runs, so that --help is quick."""
 
 import argparse
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ _COUNT, _SHARE = number(int, 1), number(float, 0, 1)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     flags = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     try:
         return pkgutil.resolve_name(flags.handler)(flags) or 0
     except ModuleNotFoundError as error:

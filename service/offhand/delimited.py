@@ -8,6 +8,8 @@ from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
 
+from offhand.errors import SetupError
+
 SEPARATORS = ",;\t|"
 SAMPLE_ROWS = 100
 
@@ -73,7 +75,7 @@ def find_dialect(open_text: Callable[[], Iterable[str]], is_wanted: Callable[[st
         rows = [line for line in sample if line.number > header.number]
         fit = sum(len(line.cells) == len(header.cells) and not line.broken_quotes for line in rows) / max(len(rows), 1)
         candidates.append(((bool(named), header.filled > 1, fit, header.filled), separator, header.number, rows))
-    _, separator, header_line, rows = max(candidates, key=lambda candidate: candidate[0])
+    (is_named, *_), separator, header_line, rows = max(candidates, key=lambda candidate: candidate[0])
     names = next(line.cells for line in read_lines(open_text(), separator, spaced=False) if line.number >= header_line)
     spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:]) and not names[0].startswith(" ")
     if spaced:
@@ -82,4 +84,9 @@ def find_dialect(open_text: Callable[[], Iterable[str]], is_wanted: Callable[[st
     for place, name in enumerate(names):
         if name.strip() or any("".join(line.cells[place : place + 1]).strip() for line in rows):
             columns[place] = name if name not in columns.values() else f"{name} ({place + 1})"
+    # One cell, or a phrase with a comma, above an empty row.
+    if not is_named and (spaced or len(columns) == 1) and rows and rows[0].number > header_line + 1:
+        raise SetupError(
+            f"line {header_line} may be a title or the header; give --column, or remove the title or the empty row"
+        )
     return Dialect(separator, spaced, header_line, columns, len(names))

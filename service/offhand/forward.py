@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from offhand.layout import WINDOW_FOCUS, Block, Example, Ints
 from offhand.session import open_session
-from offhand.stages import ATTEND_BLOCKS, ATTEND_READ, FIRST_DENSE, GRAPH_FILE, read_shape
+from offhand.stages import ATTEND_BLOCKS, ATTEND_READ, EMBEDDINGS_FILE, FIRST_DENSE, GRAPH_FILE, read_shape
 from offhand.steps import Steps
 
 DENSE_ROWS = 320  # in one step
@@ -62,6 +62,8 @@ class Network:
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         self.shape = read_shape(folder)
         self._buckets = np.array(self.shape.buckets, np.int32)
+        # Read whole: mapped, it would make the process seem to grow as new words come.
+        self.embeddings = np.load(folder / EMBEDDINGS_FILE)
         self._session = open_session(folder / GRAPH_FILE, threads)
 
     def cost(self, work: Work) -> float:
@@ -137,7 +139,11 @@ class _Pass:
         )
         for layer in range(shape.layer_count):
             for rows in _even_slices(0, self._size, DENSE_ROWS):
-                feed: Feed = {"hidden": hidden[rows], "context": context[rows]} if layer else {"tokens": tokens[rows]}
+                feed: Feed = (
+                    {"hidden": hidden[rows], "context": context[rows]}
+                    if layer
+                    else {"embedded": self._network.embeddings[tokens[rows]]}
+                )
                 hidden[rows], queries[rows], keys_values[rows] = self._network.run_stage(FIRST_DENSE + layer, feed)
                 yield
             for kept, rows in self._fills:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from offhand.wire import Choice, Content, Noul, Question
 
-_SENTENCE_END = re.compile(r"(?<=[.!?;。！？])\s+|\n")  # noqa: RUF001
+_SENTENCE_END = re.compile(r"(?<=[.!?;。！？])\s+|\n\s*")  # noqa: RUF001
 _BACK_QUOTED = re.compile(r"`[^`\s]+`")
 _LETTER = re.compile(r"[^\W\d]")
 

@@ -4,7 +4,7 @@ The graph is one ONNX session with one copy of the weights, and its `stage` inpu
 
     ATTEND_BLOCKS   masked attention inside a batch of blocks   -> context, log of the softmax's sum
     ATTEND_READ     attention of some queries to some keys      -> the same
-    FIRST_DENSE     embed tokens, project for layer 0           -> hidden, queries, keys and values
+    FIRST_DENSE     normalise embeddings, project for layer 0   -> hidden, queries, keys and values
     FIRST_DENSE+n   finish layer n-1, project for layer n       -> the same; after the last layer, logits
 """
 
@@ -17,6 +17,7 @@ ATTEND_BLOCKS, ATTEND_READ, FIRST_DENSE = range(3)
 
 GRAPH_FILE = "model.onnx"
 WEIGHTS_FILE = "weights.bin"
+EMBEDDINGS_FILE = "embeddings.npy"
 TOKENIZER_FILE = "tokenizer.json"
 SHAPE_FILE = "shape.json"
 

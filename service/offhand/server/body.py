@@ -1,10 +1,9 @@
 """A request's body, read and decompressed within limits of size and time."""
 
 import asyncio
-import gzip
-import io
 import sys
 import zlib
+from contextlib import suppress
 from typing import Any
 
 from starlette.requests import Request
@@ -16,14 +15,18 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_OPENERS: dict[str, Any] = {"gzip": gzip.open, "zstd": zstd.open}
+MAX_FRAMES = 64  # clients send one; a body of nothing but empty frames would take seconds
+_DECOMPRESSORS: dict[str, Any] = {
+    "gzip": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS),
+    "zstd": zstd.ZstdDecompressor,
+}
 
 
 async def read_body(request: Request, max_bytes: int, timeout_s: float) -> bytes:
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise InvalidRequest("images are unsupported; send JSON, not multipart/form-data")
     encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
-    if encoding not in ("identity", *_OPENERS):
+    if encoding not in ("identity", *_DECOMPRESSORS):
         raise UnsupportedMediaType("Content-Encoding must be zstd or gzip, or absent")
     _check_size(int(request.headers.get("content-length", 0)), max_bytes)
     body = bytearray()
@@ -38,13 +41,17 @@ async def read_body(request: Request, max_bytes: int, timeout_s: float) -> bytes
 
 
 def _decompress(body: bytearray, encoding: str, max_bytes: int) -> bytes:
-    try:
-        with _OPENERS[encoding](io.BytesIO(body)) as file:
-            content: bytes = file.read(max_bytes + 1)
-    except (OSError, EOFError, zlib.error, zstd.ZstdError):
-        raise InvalidRequest(f"the body is not valid {encoding}") from None
-    _check_size(len(content), max_bytes)
-    return content
+    content, rest = b"", bytes(body)
+    with suppress(zlib.error, zstd.ZstdError):
+        for _ in range(MAX_FRAMES):
+            frame = _DECOMPRESSORS[encoding]()
+            content += frame.decompress(rest, max_bytes + 1 - len(content))
+            _check_size(len(content), max_bytes)
+            if not frame.eof:
+                break
+            if not (rest := frame.unused_data):
+                return content
+    raise InvalidRequest(f"the body is not valid {encoding} of at most {MAX_FRAMES} frames")
 
 
 def _check_size(size: int, max_bytes: int) -> None:
