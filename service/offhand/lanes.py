@@ -13,6 +13,7 @@ from typing import Any
 from offhand.errors import ContextTooLarge, Overloaded
 
 LANE_RATIO = 4
+FILL = 0.85  # of a lane's time; under overload, passes run up to a quarter later than predicted
 FIRST_LANE_WEIGHT = 4  # of the CPU, against 1 for each other busy lane
 
 
@@ -124,7 +125,7 @@ class Lanes:
         return math.ceil(math.log(job.seconds / self._target_s, LANE_RATIO)) if job.seconds > self._target_s else 0
 
     def _allowance_s(self, number: int) -> float:
-        return self._target_s * float(LANE_RATIO**number)
+        return FILL * self._target_s * float(LANE_RATIO**number)
 
 
 def _weight(number: int) -> int:
