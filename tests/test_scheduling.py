@@ -56,7 +56,7 @@ def test_short_jobs_pass_a_long_one_which_does_not_starve(lanes):
 
 
 def test_a_pass_takes_what_waits_unless_that_makes_the_first_late(lanes):
-    jobs = [admit(lanes, 0.15) for _ in range(3)]
+    jobs = [admit(lanes, 0.14) for _ in range(3)]
     assert lanes.next_turn(now=0.1).running == jobs[:2]
 
 

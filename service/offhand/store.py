@@ -5,12 +5,12 @@ import os
 import subprocess
 import sys
 import zlib
-from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 from platformdirs import user_cache_path
 
+import offhand_models
 from offhand.errors import SetupError
 from offhand.manifest import MANIFEST_FILE, Manifest, read_manifest
 from offhand.stages import GRAPH_VERSION
@@ -28,11 +28,8 @@ class Seal(msgspec.Struct, frozen=True):
 
 
 def shipped_models() -> dict[str, Path]:
-    spec = find_spec("offhand_models")
-    roots = spec.submodule_search_locations if spec else None
-    return {
-        path.parent.name: path.parent for root in roots or [] for path in sorted(Path(root).glob(f"*/{MANIFEST_FILE}"))
-    }
+    manifests = Path(offhand_models.__file__).parent.glob(f"*/{MANIFEST_FILE}")
+    return {path.parent.name: path.parent for path in sorted(manifests)}
 
 
 def find_model(name: str | Path) -> Path:

@@ -41,7 +41,8 @@ async def read_body(request: Request, max_bytes: int, timeout_s: float) -> bytes
 
 
 def _decompress(body: bytearray, encoding: str, max_bytes: int) -> bytes:
-    content, rest = b"", bytes(body)
+    content: bytes = b""
+    rest = bytes(body)
     with suppress(zlib.error, zstd.ZstdError):
         for _ in range(MAX_FRAMES):
             frame = _DECOMPRESSORS[encoding]()

@@ -1,0 +1,1 @@
+"""The shipped model folders. Data only; this file makes installers keep them."""
