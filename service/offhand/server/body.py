@@ -41,8 +41,7 @@ async def read_body(request: Request, max_bytes: int, timeout_s: float) -> bytes
 
 
 def _decompress(body: bytearray, encoding: str, max_bytes: int) -> bytes:
-    content: bytes = b""
-    rest = bytes(body)
+    content, rest = bytearray(), bytes(body)
     with suppress(zlib.error, zstd.ZstdError):
         for _ in range(MAX_FRAMES):
             frame = _DECOMPRESSORS[encoding]()
@@ -51,7 +50,7 @@ def _decompress(body: bytearray, encoding: str, max_bytes: int) -> bytes:
             if not frame.eof:
                 break
             if not (rest := frame.unused_data):
-                return content
+                return bytes(content)
     raise InvalidRequest(f"the body is not valid {encoding} of at most {MAX_FRAMES} frames")
 
 
