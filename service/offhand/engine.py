@@ -41,8 +41,11 @@ class Caller:
     tenant: str = ""  # caches are kept apart by it
     models: frozenset[str] | None = None  # the names it may use; None allows all
 
+    def may_use(self, model_id: str, names: Mapping[str, str]) -> bool:
+        return self.models is None or model_id in {names.get(name, name) for name in self.models}
+
     def check(self, model_id: str, names: Mapping[str, str]) -> None:
-        if self.models is not None and model_id not in {names.get(name, name) for name in self.models}:
+        if not self.may_use(model_id, names):
             raise Forbidden(f"this key may not use {model_id}")
 
 

@@ -116,7 +116,7 @@ class Service:
             raise
 
     async def _models(self, http: HttpRequest) -> HttpResponse:
-        answering, allowed = self._started(), http.scope["key"].caller.models
+        answering, caller = self._started(), http.scope["key"].caller
         registry = answering.engine.registry
         others = {AUTO: "Picks a model by the state's language"}
         if answering.upstream:
@@ -128,9 +128,7 @@ class Service:
         for name, model_id in (registry.names | dict.fromkeys(others, registry.default)).items():
             manifest = registry.installed[model_id].manifest
             description = others.get(name) or (manifest.description if name == model_id else f"Alias of {model_id}")
-            if allowed is None or registry.names.get(name, name) in {
-                registry.names.get(each, each) for each in allowed
-            }:
+            if caller.may_use(registry.names.get(name, name), registry.names):
                 models.append({"name": name, "description": description, "release_date": manifest.release_date})
         data = [{"id": model["name"], "object": "model", "type": "systemone"} for model in models]
         return json_reply({"models": models, "object": "list", "data": data})
