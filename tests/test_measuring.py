@@ -21,6 +21,7 @@ def test_figures_on_a_case_worked_by_hand():
     summary = summarise(answers)
     assert (summary.accuracy, summary.calibration_error, summary.brier) == pytest.approx((0.75, 0.15, 0.315))
     assert summary.accuracy_interval == pytest.approx((0.3006, 0.9544), abs=1e-4)
+    assert summary.f1 == pytest.approx(0.8)
     assert coverage(answers) == [(0.95, 0.5, 1), (0.75, 1, 0.75)]
 
 
@@ -103,12 +104,19 @@ def test_workloads_have_their_stated_size_and_new_text(layout, name, tokens):
     assert not set(first) & set(second)
 
 
-@pytest.mark.parametrize("name", ["packs", "presets", "none", "negation", "needle-100"])
+@pytest.mark.parametrize("name", ["packs", "packs-rules", "presets", "none", "negation", "needle-100"])
 def test_quality_tasks_have_labels_that_fit(name):
     rows = [row for task in load_tasks(name, 6).values() for row in task]
     assert len(rows) >= 6
     assert all(row.expected.keys() == row.questions.keys() for row in rows)
 
 
+def test_haystacks_come_in_pairs_that_differ_only_in_the_deciding_sentences():
+    (one, other), *_ = load_tasks("needle-1000", 2).values()
+    assert [not found for found in one.expected.values()] == list(other.expected.values())
+    sentences = [set(row.state.removesuffix(".").split(". ")) for row in (one, other)]
+    assert len(sentences[0] - sentences[1]) == len(sentences[1] - sentences[0]) == sum(one.expected.values())
+
+
 def test_bench_quality_runs(server):
-    assert "none wins although" in run_offhand("bench-quality", "none", "--rows", "1", "--url", server.url).stdout
+    assert "present: none wins" in run_offhand("bench-quality", "none", "--rows", "1", "--url", server.url).stdout

@@ -62,7 +62,7 @@ def bulk(flags: Namespace) -> None:
 def quality(flags: Namespace) -> None:
     refuse_to_overwrite([flags.json], [Path(task) for task in flags.tasks if Path(task).exists()])
     tasks = {key: rows for name in flags.tasks for key, rows in quality_tasks.load_tasks(name, flags.rows).items()}
-    with open_answerer(flags) as answerer:
+    with open_answerer(flags, TIMEOUT_S) as answerer:
         graded = {name: grade(answerer.answer_each, rows, name) for name, rows in tasks.items()}
     summaries, figures = quality_tasks.summarise_tasks(graded), quality_tasks.special_figures(graded)
     quality_tasks.print_summaries(summaries)

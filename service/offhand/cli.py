@@ -170,7 +170,7 @@ def _add_measuring(commands: Any) -> None:
         "tasks",
         nargs="*",
         default=["packs"],
-        help="files of labelled rows, or packs, presets, none, negation or needle-N [default packs]",
+        help="files of labelled rows, or packs, packs-FAMILY, presets, none, negation or needle-N [default packs]",
     )
     quality.add_argument("--rows", type=_COUNT, help="a seeded sample of this many rows from each")
     _add_answerer(quality)

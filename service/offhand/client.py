@@ -35,6 +35,7 @@ DEADLINE_HEADER = "x-offhand-deadline-ms"
 RETRIED_STATUSES = (429, 503, 529)
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.25, 8.0
 LONGEST_REQUESTED_WAIT_S = 60.0  # a server that asks for more is not waited for
+DEFAULT_TIMEOUT_S = 90
 BATCH_REQUESTS = 16  # in one call, so that each ends well within the timeout
 
 
@@ -47,7 +48,7 @@ class _Base(Generic[Http]):
         *,
         api_key: str | None = None,
         model: str = DEFAULT_MODEL,
-        timeout_s: float = 90,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
         retries: int = 5,
         deadline_ms: float | None = None,
     ) -> None:

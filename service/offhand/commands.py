@@ -85,11 +85,11 @@ def given_questions(flags: Namespace) -> dict[str, Question] | None:
     return question_files.read_questions(flags.questions) if flags.questions else None
 
 
-def open_answerer(flags: Namespace) -> "Engine | Client":
+def open_answerer(flags: Namespace, timeout_s: float | None = None) -> "Engine | Client":
     if flags.url:
-        from offhand.client import DEFAULT_MODEL, Client
+        from offhand.client import DEFAULT_MODEL, DEFAULT_TIMEOUT_S, Client
 
-        return Client(flags.url, model=flags.model or DEFAULT_MODEL)
+        return Client(flags.url, model=flags.model or DEFAULT_MODEL, timeout_s=timeout_s or DEFAULT_TIMEOUT_S)
     from offhand.engine import Engine
 
     return Engine(flags.model or "base", threads=flags.threads, cache_mb=0)  # a file's rows seldom share a state

@@ -13,7 +13,7 @@ from offhand.answers import distribution
 from offhand.chunking import AnswerEach, answer_in_chunks
 from offhand.errors import SetupError
 from offhand.labelled import Row, outcomes, target
-from offhand.wire import Question, Request, Response, Score
+from offhand.wire import Noul, Question, Request, Response, Score
 
 BINS = 10
 RESAMPLES = 200
@@ -58,6 +58,7 @@ class Summary:
     brier: float
     brier_interval: Interval
     rank_correlation: float | None  # Spearman's, over the score questions
+    f1: float | None  # of yes, over the nouls
 
 
 def grade(answer_each: AnswerEach, rows: Sequence[Row], label: str = "") -> list[Graded]:
@@ -91,6 +92,7 @@ def summarise(graded: Sequence[Graded]) -> Summary:
         float(squared.mean()),
         (float(low), float(high)),
         _rank_correlation(each for each in graded if isinstance(each.question, Score)),
+        _f1([each for each in graded if isinstance(each.question, Noul)]),
     )
 
 
@@ -132,6 +134,11 @@ def _wilson(share: float, count: int) -> Interval:
         Z_95 * math.sqrt(share * (1 - share) / count + Z_95**2 / (4 * count**2)),
     )
     return max(0.0, (centre - spread) / (1 + Z_95**2 / count)), min(1.0, (centre + spread) / (1 + Z_95**2 / count))
+
+
+def _f1(nouls: Sequence[Graded]) -> float | None:
+    yeses = np.array([[each.given[0] > 0.5, each.wanted[0] > 0.5] for each in nouls])
+    return float(2 * yeses.all(1).sum() / yeses.sum()) if yeses.any() else None
 
 
 def _rank_correlation(scores: Iterable[Graded]) -> float | None:
