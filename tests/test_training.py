@@ -1,3 +1,4 @@
+from dataclasses import replace
 from random import Random
 
 import msgspec
@@ -8,17 +9,20 @@ from helpers import text_of
 from offhand import Choice, Noul
 from offhand.forward import Network as Served
 from offhand.forward import Work
-from offhand.labelled import target
+from offhand.labelled import Row, target
+from offhand.layout import Example
 from offhand.manifest import ADAPTER_FILE, read_manifest
 from offhand.steps import finish
 from offhand.store import find_model
 from offhand.wire import parse_questions
+from offhand_bench.quality import load_tasks
 from offhand_bench.workloads import THREE
 from offhand_export.build import read_arrays
 from offhand_export.checkpoint import Checkpoint
-from offhand_export.decision_packs import read_packs
+from offhand_export.decision_packs import negations, read_packs
 from offhand_export.graph import write_graph
-from offhand_export.training.augment import augment
+from offhand_export.training.augment import Drill, augment
+from offhand_export.training.recipe import Finish, read_recipe
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +40,67 @@ def test_the_splits_share_no_pack():
 def test_augmented_rows_are_valid_requests_with_labels_that_fit():
     random = Random(0)
     for pack in read_packs("train").values():
-        row = augment(random.choice(pack), random)
+        drill = augment(random.choice(pack), random)
+        row = drill.row
         for key, question in parse_questions(row.questions).items():
             assert target(question, row.expected[key]).sum() == pytest.approx(1)
+        for key, fallback in drill.fallbacks.items():
+            assert fallback in row.questions[key].criteria.keys() - {row.expected[key]}
+        assert all(row.expected[one] + row.expected[other] == pytest.approx(1) for one, other in drill.opposites)
+
+
+def test_no_negation_that_is_measured_is_trained_on():
+    measured = {row.questions["q"].instructions for row in load_tasks("negation", None)["negation: reworded"]}
+    assert len(measured) > 50
+    assert not measured & {*negations(), *negations().values()}
+
+
+@pytest.mark.parametrize("name", ["base", "large", "multilingual"])
+def test_a_recipe_describes_its_model_and_calibrates_on_other_sets(name):
+    recipe, manifest = read_recipe(find_model(name)), read_manifest(find_model(name))
+    assert (recipe.id, recipe.checkpoint, recipe.multilingual) == (
+        manifest.id,
+        manifest.checkpoint,
+        manifest.multilingual,
+    )
+    assert not {*recipe.calibration_sets} & {*recipe.public_sets, *recipe.prose_sets}
+    credits = (find_model(name).parent / "README.md").read_text()
+    assert all(f"`{each}`" in credits for each in recipe.public_sets + recipe.prose_sets + recipe.calibration_sets)
+
+
+@pytest.mark.slow
+def test_the_loss_wants_none_second_and_opposites_to_add_up(checkpoint, layout):
+    import torch
+
+    from offhand_export.training.lessons import Lesson
+
+    def loss(drill, *logits):
+        return float(Lesson.of(drill, layout).loss(torch.tensor(logits).float()))
+
+    row = Row("", {"q": Choice("?", dict.fromkeys(["right", "wrong", "other"]))}, {"q": "right"})
+    with_none = Drill(row, fallbacks={"q": "other"})
+    assert loss(Drill(row), 20, 10, 0) < 0.01 < 1 < loss(with_none, 20, 10, 0)
+    assert loss(with_none, 20, 0, 10) < 0.01 < 1 < loss(with_none, 10, 0, 20)
+    assert loss(Drill(row, rival_weights={"q": 3}), 0, 0, 0) == pytest.approx(np.log(7))
+
+    row = Row("", {"a": Noul("Wet?"), "b": Noul("Dry?")}, {"a": True, "b": False})
+    paired = Drill(row, opposites=[("a", "b")])
+    assert loss(paired, -1, 1) == pytest.approx(loss(Drill(row), -1, 1))
+    assert loss(paired, 1, 1) > loss(Drill(row), 1, 1) + 0.1
+
+
+@pytest.mark.slow
+def test_a_window_that_stands_for_three_acts_as_three(checkpoint, layout):
+    import torch
+
+    from offhand_export.training.network import Dense, Network
+
+    filler, last = (layout.example(text_of(size), THREE) for size in (20, 110))
+    once, thrice = (Dense.of(Example(filler.windows * count + last.windows, last.questions)) for count in (1, 3))
+    with torch.no_grad():
+        alone, weighted, repeated = Network(checkpoint)([once, replace(once, copies=[3, 1]), thrice]).chunk(3)
+    assert torch.allclose(weighted, repeated, atol=1e-3)
+    assert not torch.allclose(alone, repeated, atol=1e-3)
 
 
 @pytest.mark.slow
@@ -86,17 +148,27 @@ def test_the_served_graph_is_the_training_network(checkpoint, layout, tmp_path):
 
 @pytest.mark.slow
 def test_a_resumed_run_ends_where_an_unbroken_one_does(checkpoint, tmp_path, monkeypatch):
-    from offhand_export.training import recipe as recipes
+    from offhand_export.training import run
 
-    changes = {"steps": 3, "batch_tokens": 1, "max_example_tokens": 120, "frozen_layers": 11, "public_sets": []}
-    recipe = msgspec.structs.replace(recipes.read_recipe(find_model("base")), **changes)
-    unbroken = recipes.train(recipe, [], tmp_path / "a", 2).adapter()
-    save = recipes._save
-    monkeypatch.setattr(recipes, "CHECKPOINT_EVERY_STEPS", 2)
-    monkeypatch.setattr(recipes, "_save", lambda *arguments: (save(*arguments), 1 / 0))
+    (tmp_path / "prose.jsonl").write_bytes(msgspec.json.encode(Row(text_of(600), {}, {})))
+    recipe = msgspec.structs.replace(
+        read_recipe(find_model("base")),
+        steps=3,
+        finish=Finish(1, 1e-4, {}, 0.5),
+        batch_tokens=1,
+        max_example_tokens=120,
+        frozen_layers=11,
+        public_sets=[],
+        prose_sets=["prose"],
+        haystack_share=0.5,
+    )
+    unbroken = run.train(recipe, [tmp_path], tmp_path / "a", 2).adapter()
+    save = run._save
+    monkeypatch.setattr(run, "CHECKPOINT_EVERY_STEPS", 2)
+    monkeypatch.setattr(run, "_save", lambda *arguments: (save(*arguments), 1 / 0))
     with pytest.raises(ZeroDivisionError):
-        recipes.train(recipe, [], tmp_path / "b", 2)
+        run.train(recipe, [tmp_path], tmp_path / "b", 2)
     monkeypatch.undo()
-    resumed = recipes.train(recipe, [], tmp_path / "b", 2).adapter()
+    resumed = run.train(recipe, [tmp_path], tmp_path / "b", 2).adapter()
     assert unbroken
     assert all(np.allclose(resumed[name], array, atol=1e-6) for name, array in unbroken.items())

@@ -1,6 +1,7 @@
 """The project's own training data: invented, model-written and model-labelled requests."""
 
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +23,24 @@ class _Pack(msgspec.Struct):
     name: str
     questions: dict[str, Question]
     cases: list[_Case]
+
+
+class Fact(msgspec.Struct):
+    """A sentence, and two questions whose answers hold in whatever unrelated prose it stands."""
+
+    sentence: str
+    yes: str
+    no: str
+
+
+def read_facts() -> list[Fact]:
+    return msgspec.json.decode((PACKS_FOLDER / "facts.json").read_bytes(), type=list[Fact])
+
+
+@cache
+def negations() -> dict[str, str]:
+    """The opposites of some nouls' instructions."""
+    return msgspec.json.decode((PACKS_FOLDER / "negations.json").read_bytes(), type=dict[str, str])
 
 
 def split_of(pack_name: str) -> Split:

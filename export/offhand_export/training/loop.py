@@ -1,37 +1,16 @@
-"""Optimise the adapter on batches of labelled rows."""
+"""Optimise the adapter on batches of lessons."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from offhand.labelled import Row, target
-from offhand.layout import Layout
-from offhand_export.training.network import Dense, Network
+from offhand_export.training.lessons import Lesson
+from offhand_export.training.network import Network
 
 WARM_UP_SHARE = 0.02
 DECAY_SHARE = 0.6
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """A row, ready for the network."""
-
-    sequence: Dense
-    branch_counts: list[int]
-    targets: list[Tensor]
-
-    @classmethod
-    def of(cls, row: Row, layout: Layout) -> "Lesson":
-        example = layout.example(row.state, row.questions)
-        targets = [torch.tensor(target(question, row.expected[key])).float() for key, question in row.questions.items()]
-        return cls(Dense.of(example), [len(question.heads) for question in example.questions], targets)
-
-    def __len__(self) -> int:
-        return len(self.sequence.tokens)
 
 
 class Trainer:
@@ -52,7 +31,7 @@ class Trainer:
         for lesson in sorted(lessons, key=len, reverse=True):
             min(shares, key=lambda share: sum(map(len, share))).append(lesson)
         losses, gradients = zip(*self._pool.map(self._gradients, filter(None, shares)), strict=True)
-        question_count = sum(len(lesson.targets) for lesson in lessons)
+        question_count = sum(len(lesson.branch_counts) for lesson in lessons)
         for parameter, *parts in zip(self._parameters, *gradients, strict=True):
             parameter.grad = sum(parts[1:], parts[0]) / question_count
         torch.nn.utils.clip_grad_norm_(self._parameters, 1.0)
@@ -63,12 +42,6 @@ class Trainer:
 
     def _gradients(self, lessons: list[Lesson]) -> tuple[float, tuple[Tensor, ...]]:
         logits = self.network([lesson.sequence for lesson in lessons])
-        by_question = logits.split([count for lesson in lessons for count in lesson.branch_counts])
-        targets = [wanted for lesson in lessons for wanted in lesson.targets]
-        # A noul's lone branch stands against a fixed 0.
-        padded = [
-            functional.pad(given, (0, len(wanted) - len(given)))
-            for given, wanted in zip(by_question, targets, strict=True)
-        ]
-        loss = torch.stack(list(map(functional.cross_entropy, padded, targets))).sum()
+        by_lesson = logits.split([len(lesson.sequence.heads) for lesson in lessons])
+        loss = torch.stack(list(map(Lesson.loss, lessons, by_lesson))).sum()
         return loss.item(), torch.autograd.grad(loss, self._parameters)

@@ -25,6 +25,7 @@ class Dense:
     visible: Tensor  # [n, n]
     windows: list[int]  # their lengths
     heads: Tensor  # the rows whose logits are wanted
+    copies: list[float] | None = None  # how many windows like it each window stands for
 
     @classmethod
     def of(cls, example: Example) -> "Dense":
@@ -142,17 +143,17 @@ class Network(nn.Module):
         )
         scores = torch.where(example.visible, scores * self.checkpoint.score_scale, -1e9)
         if len(example.windows) > 1:
-            scores = _focus(scores, example.windows)
+            scores = _focus(scores, example.windows, torch.tensor(example.copies or 1.0).log())
         return (scores.softmax(-1) @ value).transpose(0, 1).flatten(1)
 
 
-def _focus(scores: Tensor, windows: list[int]) -> Tensor:
+def _focus(scores: Tensor, windows: list[int], log_copies: Tensor) -> Tensor:
     """Shift the questions' scores so that the windows' shares follow WINDOW_FOCUS."""
     state_size = sum(windows)
     shares = torch.stack(
         [part.logsumexp(-1) for part in torch.split(scores[:, state_size:, :state_size], windows, -1)], -1
     )
-    total = (WINDOW_FOCUS * shares).logsumexp(-1, keepdim=True)
-    shift = (WINDOW_FOCUS - 1) * (shares - total / WINDOW_FOCUS)
+    total = (WINDOW_FOCUS * shares + log_copies).logsumexp(-1, keepdim=True)
+    shift = (WINDOW_FOCUS - 1) * (shares - total / WINDOW_FOCUS) + log_copies
     others = scores.shape[-1] - state_size
     return scores + functional.pad(shift.repeat_interleave(torch.tensor(windows), -1), (0, others, state_size, 0))

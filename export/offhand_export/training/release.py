@@ -14,19 +14,20 @@ from offhand.manifest import Manifest, write_manifest
 from offhand_export.calibrate import fit, observe
 from offhand_export.decision_packs import read_packs
 from offhand_export.training.augment import fewer_options
+from offhand_export.training.mixture import read_public_set
 from offhand_export.training.package import measure_activations, write_model_folder
-from offhand_export.training.recipe import read_public_set, read_recipe, train
+from offhand_export.training.recipe import read_recipe
+from offhand_export.training.run import train
 
-ACTIVATION_ROWS = 48
-CALIBRATION_ROWS_PER_PACK = 3
-CALIBRATION_ROWS_PER_SET = 16
+ACTIVATION_ROWS = 40
 
 
 def release(folder: Path, data_folders: Sequence[Path], work: Path) -> Manifest:
     recipe = read_recipe(folder)
     random = Random(recipe.seed)
     public = [
-        random.sample(read_public_set(name, data_folders), CALIBRATION_ROWS_PER_SET) for name in recipe.calibration_sets
+        random.sample(read_public_set(name, data_folders), 5 * recipe.calibration_cases)
+        for name in recipe.calibration_sets
     ]
     network = train(recipe, data_folders, work, usable_cpus())
 
@@ -43,11 +44,12 @@ def release(folder: Path, data_folders: Sequence[Path], work: Path) -> Manifest:
         release_date=date.today().isoformat(),
         checkpoint=recipe.checkpoint,
         sha256={},
+        multilingual=recipe.multilingual,
     )
     manifest = write_model_folder(folder, manifest, network, activations)
 
     packs = [
-        random.sample(pack, min(len(pack), CALIBRATION_ROWS_PER_PACK)) for pack in read_packs("calibration").values()
+        random.sample(pack, min(len(pack), recipe.calibration_cases)) for pack in read_packs("calibration").values()
     ]
     with Engine(folder, cache_mb=0) as engine:
         manifest = fit(

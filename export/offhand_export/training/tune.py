@@ -15,8 +15,9 @@ from offhand.manifest import ACTIVATIONS_FILE, ADAPTER_FILE, Manifest
 from offhand_export.build import read_arrays
 from offhand_export.checkpoint import Checkpoint
 from offhand_export.decision_packs import read_packs
-from offhand_export.training.augment import fewer_options
-from offhand_export.training.loop import Lesson, Trainer
+from offhand_export.training.augment import Drill, fewer_options
+from offhand_export.training.lessons import Lesson
+from offhand_export.training.loop import Trainer
 from offhand_export.training.network import Network
 from offhand_export.training.package import write_model_folder
 
@@ -64,4 +65,4 @@ def _lesson(row: Row, layout: Layout, random: Random) -> Lesson:
             raise SetupError(f"it has {size} tokens, and tuning takes at most {MAX_ROW_TOKENS} in a row")
     except OffhandError as error:
         raise SetupError(f"{row.id}: {error}") from None
-    return Lesson.of(row, layout)
+    return Lesson.of(Drill(row), layout)
