@@ -14,7 +14,7 @@ import yaml
 from helpers import ROOT
 from offhand.cli import _parser
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("models/*/*/README.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("models/**/README.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
 # These run for long, or for ever. Other tests run them; here their flags are checked.
 ONLY_PARSED = re.compile(r"offhand (serve|export|train|tune|calibrate|bench)|--ray|^(pip|docker|pytest|\.ci)", re.M)

@@ -30,7 +30,7 @@ def test_an_urgent_billing_message(engine):
             "technical": "Bugs, outages",
             "sales": "Pricing, upgrades, new accounts",
         },
-        pytest.param(THREE["team"].criteria, marks=pytest.mark.xfail(reason="by bare names, prices lean to billing")),
+        THREE["team"].criteria,
     ],
 )
 def test_a_relaxed_pricing_enquiry(engine, teams):

@@ -90,6 +90,7 @@ def test_other_errors_use_the_envelope_too(http):
     assert_error(post(files={"a": b""}), 422, "unprocessable_entity", "images")
     assert_error(post(json=TINY, headers={"content-encoding": "br"}), 415, "unsupported_media_type")
     assert_error(post(json=TINY | {"model": "jev-1.13.0"}), 404, "model_not_found", "--alias jev-1.13.0=")
+    assert_error(post(json=TINY | {"model": "offhand-large"}), 404, "model_not_found", "--model offhand-large")
     assert_error(post(json=TINY | {"state": "a " * 33_000}), 413, "context_too_large", "max_tokens_exceeded")
     assert_error(post(json=TINY | {"state": "a" * 700_000}), 413, "context_too_large", "characters")
     assert_error(post(json=TINY | {"state": [[]] * 200_000}), 413, "context_too_large", "JSON values")

@@ -9,7 +9,6 @@ CANCEL = Noul("Does the reader want to cancel the subscription?")
 SPICE = ["not spicy at all", "a little spicy", "burning hot"]
 RULE = "This desk is open on weekdays and answers within a day, by email or by telephone, whoever is asking. " * 3
 TRADES = {"baker": None, "tailor": None, "vet": None}
-NONE_WINS_TOO_OFTEN = pytest.mark.xfail(reason="none beats a right option that takes an inference")
 
 
 @pytest.mark.parametrize(
@@ -37,14 +36,12 @@ NONE_WINS_TOO_OFTEN = pytest.mark.xfail(reason="none beats a right option that t
             Choice("Who can help?", TRADES | {"other": "None of these"}),
             "vet",
             id="none loses to a vet",
-            marks=NONE_WINS_TOO_OFTEN,
         ),
         pytest.param(
             "I need a loaf of bread.",
             Choice("Who can help?", TRADES | {"other": "None of these"}),
             "baker",
             id="none loses to a baker",
-            marks=NONE_WINS_TOO_OFTEN,
         ),
         pytest.param(
             "My roof leaks.", Choice("Who can help?", TRADES | {"other": "None of these"}), "other", id="none wins"

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from offhand.question_files import read_questions
     from offhand.wire import Choice, ChoiceAnswer, Noul, NoulAnswer, Response, Score, ScoreAnswer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncClient", "Choice", "ChoiceAnswer", "Client", "Engine", "Noul", "NoulAnswer", "OffhandError", "Response",
     "Score", "ScoreAnswer", "read_questions",

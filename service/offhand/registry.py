@@ -15,7 +15,7 @@ from offhand.model import Model, read_seal
 from offhand.packed_model import PackedModel
 from offhand.row_model import RowModel
 from offhand.state_cache import StateCache
-from offhand.store import ensure_built, find_model
+from offhand.store import ensure_built, find_model, shipped_names
 from offhand.wire import Request
 
 MOVING_ALIASES = ("offhand-latest", "jev-latest", "jev-preview", "tachyone-latest")
@@ -68,9 +68,12 @@ class Registry:
         name = self.default if request.model is None else request.model
         if name not in self.names:
             shown = name[:100]
+            remedy = f"map the name with --alias {shown}={self.default}"
+            if name.startswith("offhand-") and name in shipped_names():
+                remedy = f"serve it with --model {name}"
             raise ModelNotFound(
                 f"Unknown model: {shown}. This server has {', '.join(self.installed)} and never answers with another "
-                f"model than the one asked for; its operator can map the name with --alias {shown}={self.default}"
+                f"model than the one asked for; its operator can {remedy}"
             )
         return self.names[name]
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import zlib
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -32,16 +33,24 @@ def shipped_models() -> dict[str, Path]:
     return {path.parent.name: path.parent for path in sorted(manifests)}
 
 
+@cache
+def shipped_names() -> dict[str, Path]:
+    """Every name of every shipped model, such as base, offhand-base and its exact id."""
+    return {
+        name: folder
+        for short_name, folder in shipped_models().items()
+        for name in (short_name, f"offhand-{short_name}", read_manifest(folder).id)
+    }
+
+
 def find_model(name: str | Path) -> Path:
     """A shipped model's name or id, or a model folder."""
-    shipped = shipped_models()
-    for short_name, folder in shipped.items():
-        if name in (short_name, read_manifest(folder).id):
-            return folder
+    if name in shipped_names():
+        return shipped_names()[str(name)]
     if (Path(name) / MANIFEST_FILE).is_file():
         return Path(name).resolve()
     raise SetupError(
-        f"no model {str(name)!r}: give one of {', '.join(shipped)}, or a folder that has a {MANIFEST_FILE}"
+        f"no model {str(name)!r}: give one of {', '.join(shipped_models())}, or a folder that has a {MANIFEST_FILE}"
     )
 
 
