@@ -8,6 +8,7 @@ from offhand import Choice, Engine, Noul, Score
 from offhand.cpus import usable_cpus
 from offhand.engine import Caller
 from offhand.errors import InvalidRequest, ModelNotFound, SetupError, Unavailable
+from offhand.store import find_model
 from offhand.wire import Request
 from offhand_bench.workloads import NINE, THREE
 from offhand_export.agreement import sample_dev_rows
@@ -139,6 +140,12 @@ def test_several_models_hooks_routing_and_eviction(built, tmp_path):
         assert isinstance(recorder.events[-1][1], ModelNotFound)
     with pytest.raises(Unavailable):
         engine.predict("", WET, model="polyglot")
+
+
+def test_a_shipped_name_does_not_take_the_place_of_a_user_s_folder(tmp_path, monkeypatch):
+    shipped, own = find_model("large"), copy_of_base(tmp_path / "large")
+    monkeypatch.chdir(tmp_path)
+    assert (find_model("large"), find_model("offhand-large")) == (own.resolve(), shipped)
 
 
 def test_an_unknown_model_lists_the_known_ones():

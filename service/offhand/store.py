@@ -45,10 +45,11 @@ def shipped_names() -> dict[str, Path]:
 
 def find_model(name: str | Path) -> Path:
     """A shipped model's name or id, or a model folder."""
+    # A user's folder comes first, so that no newly shipped name can take its place. The default is always ours.
+    if name != "base" and (Path(name) / MANIFEST_FILE).is_file():
+        return Path(name).resolve()
     if name in shipped_names():
         return shipped_names()[str(name)]
-    if (Path(name) / MANIFEST_FILE).is_file():
-        return Path(name).resolve()
     raise SetupError(
         f"no model {str(name)!r}: give one of {', '.join(shipped_models())}, or a folder that has a {MANIFEST_FILE}"
     )

@@ -16,7 +16,7 @@ import ray.data
 from offhand.chunking import CHUNK_ROWS, answer_in_chunks, chunks
 from offhand.commands import open_answerer
 from offhand.errors import OffhandError
-from offhand.store import find_model, shipped_names
+from offhand.store import find_model, shipped_models
 from offhand.wire import Request, Response
 
 SLAB_ROWS = 20_000  # handed to the cluster at a time, which bounds the driver's memory
@@ -39,7 +39,9 @@ def answer_on_ray(requests: Iterable[Request | None], flags: Namespace) -> Itera
     context.enable_progress_bars = False
     # One thread for each actor wastes least.
     threads = flags.threads or 1
-    model = flags.model if flags.url or flags.model in (None, *shipped_names()) else str(find_model(flags.model))
+    model = flags.model
+    if model and not flags.url and (folder := find_model(model)) not in shipped_models().values():
+        model = str(folder)
     worker_flags = Namespace(url=flags.url, model=model, threads=threads)
     for slab in chunks(requests, SLAB_ROWS):
         block_count = -(-len(slab) // CHUNK_ROWS)
