@@ -26,7 +26,8 @@ _INPUTS: dict[str, tuple[type[np.generic], int]] = {
     **dict.fromkeys(["query_positions", "query_groups"], (np.int32, 4)),  # [tiles, 1, queries, 1]
     **dict.fromkeys(["key_positions", "key_groups"], (np.int32, 4)),  # [tiles, 1, 1, keys]
     "buckets": (np.int32, 1),  # by query position minus key position
-    **dict.fromkeys(["table_start", "table_end"], (np.int64, 1)),  # [layer, bucket]
+    **dict.fromkeys(["table_start", "table_end"], (np.int64, 1)),  # [layer, head, bucket]
+    "heads": (np.int32, 2),  # [heads, 1]
 }
 
 
@@ -129,17 +130,17 @@ class _Deberta:
 
         def by_head(source: str, rows: str, parts: int, part: int) -> str:
             """[tiles, heads, tokens, head width], picked and transposed in one copy."""
-            heads = np.arange(head_count, dtype=np.int32)[:, None] + np.int32(part * head_count)
+            heads = op("Add", "heads", np.int32(part * head_count))
             index = op("Add", op("Mul", rows, np.int32(parts * head_count)), heads)
             return op("Gather", op("Reshape", source, [-1, head_width]), index)
 
         query = by_head("queries", "query_rows", 1, 0)
         key, value = (by_head("keys_values", "key_rows", 2, part) for part in (0, 1))
-        position_keys, position_queries = (op("Slice", table, "table_start", "table_end", [0, 2]) for table in tables)
+        position_keys, position_queries = (op("Slice", table, "table_start", "table_end") for table in tables)
         scores = op("FusedMatMul", query, key, transB=1)  # [tiles, heads, queries, keys]
-        buckets = op(
-            "Expand", op("Gather", "buckets", op("Sub", "query_positions", "key_positions")), op("Shape", scores)
-        )
+        distances = op("Sub", "query_positions", "key_positions")
+        buckets = op("GatherElements", "buckets", op("Reshape", distances, [-1]))  # faster than Gather
+        buckets = op("Expand", op("Reshape", buckets, op("Shape", distances)), op("Shape", scores))
         to_position = op("GatherElements", op("FusedMatMul", query, position_keys, transB=1), buckets, axis=3)
         from_position = op("GatherElements", op("FusedMatMul", position_queries, key, transB=1), buckets, axis=2)
         scores = op("Add", op("Add", scores, to_position), from_position)
@@ -148,10 +149,7 @@ class _Deberta:
             scores = op("Add", scores, op("Where", visible, np.float32(0), np.float32(-1e9)))
         weights = op("Softmax", scores)
         log_mass = op("Sub", op("ReduceMax", scores, [3]), op("Log", op("ReduceMax", weights, [3])))
-        return [
-            op("Reshape", op("Transpose", x, perm=[0, 2, 1, 3]), [-1, head_count, width])
-            for x, width in ((op("MatMul", weights, value), head_width), (log_mass, 1))
-        ]
+        return [op("Transpose", x, perm=[0, 2, 1, 3]) for x in (op("MatMul", weights, value), log_mass)]
 
     def products(self, layer: int, part: str, x: str, linears: list[Affine]) -> list[tuple[str, Floats | None]]:
         if self.activations is None:

@@ -8,6 +8,7 @@ the pass: int8 rounding would turn a last-bit difference into a visible one.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from offhand.cpus import usable_cpus
+from offhand.crew import Crew
 from offhand.layout import WINDOW_FOCUS, Block, Example, Ints
 from offhand.session import open_session
 from offhand.stages import ATTEND_BLOCKS, ATTEND_READ, EMBEDDINGS_FILE, FIRST_DENSE, GRAPH_FILE, read_shape
 from offhand.steps import Steps
 
-DENSE_ROWS = 320  # in one step
+DENSE_ROWS = 192  # in one call
 READ_ROWS = 384
 BLOCK_PAIRS = 2**15  # of a query and a key, in one step
 BLOCK_WIDTH_STEP = 16  # blocks are padded to a multiple of this, so that many share a step
@@ -41,6 +44,9 @@ class Work:
 class Attended(NamedTuple):
     context: Floats  # [rows, heads, head width]
     log_mass: Floats  # [rows, heads, 1], the log of the softmax's denominator
+
+    def at(self, index: Any) -> "Attended":
+        return Attended(self.context[index], self.log_mass[index])
 
     def absorb(self, other: "Attended") -> None:
         """Become the attention over both sets of keys. Overwrites `other`."""
@@ -64,7 +70,8 @@ class Network:
         self._buckets = np.array(self.shape.buckets, np.int32)
         # Read whole: mapped, it would make the process seem to grow as new words come.
         self.embeddings = np.load(folder / EMBEDDINGS_FILE)
-        self._session = open_session(folder / GRAPH_FILE, threads)
+        self.crew = Crew(threads or usable_cpus())
+        self._session = open_session(folder / GRAPH_FILE, self.crew.operator_threads)
 
     def cost(self, work: Work) -> float:
         """Predicted work, in multiply-adds of a dense layer. A pair of tokens costs as much as 8 * width of them."""
@@ -85,6 +92,20 @@ class Network:
     def run_stage(self, stage: int, feed: Feed) -> list[Floats]:
         outputs: list[Floats] = self._session.run(None, {"stage": np.array(stage), **feed})
         return outputs
+
+    def attend(
+        self, layer: int, heads: slice, stage: int, tile: Tile, queries: Floats, keys_values: Floats
+    ) -> Attended:
+        first, last = tile.table_rows
+        feed = {
+            "queries": queries,
+            "keys_values": keys_values,
+            "heads": np.arange(heads.start, heads.stop, dtype=np.int32)[:, None],
+            "table_start": np.array([layer, heads.start, first]),
+            "table_end": np.array([layer + 1, heads.stop, last]),
+        }
+        context, log_mass, _ = self.run_stage(stage, feed | tile.feed)
+        return Attended(context.reshape(-1, *context.shape[2:]), log_mass.reshape(-1, *log_mass.shape[2:]))
 
     def tile(self, query_rows: Ints, query_positions: Ints, key_rows: Ints, key_positions: Ints) -> Tile:
         """All four are [tiles, tokens]. Only the position tables' rows that these distances need are multiplied."""
@@ -128,17 +149,17 @@ class _Pass:
         self._heads = [self._add(work) for work in works]
 
     def run(self) -> Steps[list[list[Floats]]]:
-        shape = self._network.shape
+        shape, crew = self._network.shape, self._network.crew
         tokens = np.concatenate(self._tokens, dtype=np.int32)
         batches = list(self._batch_blocks(np.concatenate(self._positions)))
-        hidden, queries = np.empty((2, self._size, shape.width), np.float32)
+        hidden, queries, context = np.empty((3, self._size, shape.width), np.float32)
         keys_values = np.empty((self._size, 2 * shape.width), np.float32)
-        context = np.empty((self._size, shape.width), np.float32)
-        own = Attended(
+        attended = Attended(
             context.reshape(self._size, shape.head_count, -1), np.empty((self._size, shape.head_count, 1), np.float32)
         )
-        for layer in range(shape.layer_count):
-            for rows in _even_slices(0, self._size, DENSE_ROWS):
+
+        def dense(layer: int, share: slice) -> Steps[None]:
+            for rows in _even_slices(share.start, share.stop, DENSE_ROWS):
                 feed: Feed = (
                     {"hidden": hidden[rows], "context": context[rows]}
                     if layer
@@ -146,21 +167,31 @@ class _Pass:
                 )
                 hidden[rows], queries[rows], keys_values[rows] = self._network.run_stage(FIRST_DENSE + layer, feed)
                 yield
-            for kept, rows in self._fills:
-                kept[layer] = keys_values[rows]
+
+        def attention(layer: int, share: slice) -> Steps[None]:
+            attend = partial(self._network.attend, layer, share)
+            own = attended.at(np.s_[:, share])
             for tile, sources, targets, has_heads in batches:
-                if layer == shape.layer_count - 1 and not has_heads:
-                    continue
-                attended = self._attend(ATTEND_BLOCKS, layer, tile, queries, keys_values)
-                own.context[targets], own.log_mass[targets] = attended.context[sources], attended.log_mass[sources]
-                yield
+                if has_heads or layer < shape.layer_count - 1:
+                    blocks = attend(ATTEND_BLOCKS, tile, queries, keys_values)
+                    own.context[targets], own.log_mass[targets] = blocks.at(sources)
+                    yield
             for rows, keys, tile in self._reads:
-                read = self._attend(ATTEND_READ, layer, tile, queries[rows], keys_values[keys])
-                Attended(own.context[rows], own.log_mass[rows]).absorb(read)
+                own.at(rows).absorb(attend(ATTEND_READ, tile, queries[rows], keys_values[keys]))
                 yield
             for rows, windows in self._state_reads:
-                read = yield from self._read_state(layer, windows, queries[rows], keys_values)
-                Attended(own.context[rows], own.log_mass[rows]).absorb(read)
+                reads = (
+                    attend(ATTEND_READ, tile, queries[rows], keys_values[at] if isinstance(at, slice) else at[layer])
+                    for tile, at in windows
+                )
+                own.at(rows).absorb((yield from _focused(reads)))
+
+        for layer in range(shape.layer_count):
+            yield from crew.run([dense(layer, rows) for rows in _slices(0, self._size, crew.size)])
+            for kept, rows in self._fills:
+                kept[layer] = keys_values[rows]
+            yield from crew.run([attention(layer, share) for share in _slices(0, shape.head_count, crew.size)])
+
         heads = np.concatenate([question for request in self._heads for question in request])
         logits = np.empty(self._size, np.float32)
         for part in _even_slices(0, len(heads), DENSE_ROWS):
@@ -168,30 +199,6 @@ class _Pass:
             logits[heads[part]] = self._network.run_stage(FIRST_DENSE + shape.layer_count, feed)[0][:, 0]
             yield
         return [[logits[question] for question in request] for request in self._heads]
-
-    def _read_state(
-        self, layer: int, windows: list[tuple[Tile, slice | Floats]], queries: Floats, keys_values: Floats
-    ) -> Steps[Attended]:
-        state = None
-        for tile, source in windows:
-            keys = keys_values[source] if isinstance(source, slice) else source[layer]
-            context, log_mass = self._attend(ATTEND_READ, layer, tile, queries, keys)
-            window = Attended(context, log_mass * np.float32(WINDOW_FOCUS))
-            if state is None:
-                state = window
-            else:
-                state.absorb(window)
-            yield
-        assert state is not None, "a state has at least one window"
-        return Attended(state.context, state.log_mass / np.float32(WINDOW_FOCUS))
-
-    def _attend(self, stage: int, layer: int, tile: Tile, queries: Floats, keys_values: Floats) -> Attended:
-        first, last = tile.table_rows
-        tables = {"table_start": np.array([layer, first]), "table_end": np.array([layer + 1, last])}
-        context, log_mass, _ = self._network.run_stage(
-            stage, {"queries": queries, "keys_values": keys_values, **tables, **tile.feed}
-        )
-        return Attended(context, log_mass)
 
     def _append(self, tokens: Sequence[int] | Ints, positions: Ints) -> int:
         self._tokens.append(tokens)
@@ -259,8 +266,22 @@ class _Pass:
                 yield _BlockBatch(tile, sources, rows.ravel()[sources], bool((groups > 0).any()))
 
 
+def _focused(reads: Iterator[Attended]) -> Steps[Attended]:
+    """The attention over all windows of a state, whose shares follow WINDOW_FOCUS."""
+    windows = (Attended(context, log_mass * np.float32(WINDOW_FOCUS)) for context, log_mass in reads)
+    state = next(windows)
+    for window in windows:
+        state.absorb(window)
+        yield
+    yield
+    return Attended(state.context, state.log_mass / np.float32(WINDOW_FOCUS))
+
+
 def _even_slices(start: int, stop: int, most: int) -> list[slice]:
-    count = -(-(stop - start) // most)
+    return _slices(start, stop, -(-(stop - start) // most))
+
+
+def _slices(start: int, stop: int, count: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(start + (stop - start) * part // count for part in range(count + 1))]
 
 

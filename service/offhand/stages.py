@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-GRAPH_VERSION = 1  # part of a built model's key: raise it whenever the exporter's output changes
+GRAPH_VERSION = 2  # part of a built model's key: raise it whenever the exporter's output changes
 ATTEND_BLOCKS, ATTEND_READ, FIRST_DENSE = range(3)
 
 GRAPH_FILE = "model.onnx"
