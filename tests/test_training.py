@@ -22,7 +22,7 @@ from offhand_export.checkpoint import Checkpoint
 from offhand_export.decision_packs import negations, read_packs
 from offhand_export.graph import write_graph
 from offhand_export.training.augment import Drill, augment
-from offhand_export.training.recipe import Finish, read_recipe
+from offhand_export.training.recipe import read_recipe
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +63,10 @@ def test_a_recipe_describes_its_model_and_calibrates_on_other_sets(name):
         manifest.checkpoint,
         manifest.multilingual,
     )
-    assert not {*recipe.calibration_sets} & {*recipe.public_sets, *recipe.prose_sets}
+    trained_on = {each for run in recipe.runs() for each in run.public_sets + run.prose_sets}
+    assert not trained_on & {*recipe.calibration_sets}
     credits = (find_model(name).parent / "README.md").read_text()
-    assert all(f"`{each}`" in credits for each in recipe.public_sets + recipe.prose_sets + recipe.calibration_sets)
+    assert all(f"`{each}`" in credits for each in (*trained_on, *recipe.calibration_sets))
 
 
 @pytest.mark.slow
@@ -147,6 +148,31 @@ def test_the_served_graph_is_the_training_network(checkpoint, layout, tmp_path):
 
 
 @pytest.mark.slow
+def test_int8_products_give_nearly_the_same_gradient_and_are_put_back(checkpoint, layout):
+    import torch
+
+    from offhand_export.training.int8_products import products_in_int8
+    from offhand_export.training.lessons import Lesson, total_loss
+    from offhand_export.training.network import Network
+
+    network = Network(checkpoint)
+    network.freeze(6)
+    labels = {"urgent": False, "team": "sales", "frustration": 0}
+    sample, lesson = (Lesson.of(Drill(Row(text_of(40, seed), THREE, labels)), layout) for seed in range(2))
+
+    def gradient():
+        parts = torch.autograd.grad(total_loss(network, [lesson]), network.learning_parameters())
+        return torch.cat([part.flatten() for part in parts])
+
+    exact = gradient()
+    with products_in_int8(network, [sample]):
+        rounded = gradient()
+    assert not torch.equal(exact, rounded)
+    assert torch.cosine_similarity(exact, rounded, 0) > 0.95
+    assert torch.equal(exact, gradient())
+
+
+@pytest.mark.slow
 def test_a_resumed_run_ends_where_an_unbroken_one_does(checkpoint, tmp_path, monkeypatch):
     from offhand_export.training import run
 
@@ -154,7 +180,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(checkpoint, tmp_path, mon
     recipe = msgspec.structs.replace(
         read_recipe(find_model("base")),
         steps=3,
-        finish=Finish(1, 1e-4, {}, 0.5),
+        then=[{"steps": 1, "frozen_layers": 10, "int8": True, "kept": 0.5}],
         batch_tokens=1,
         max_example_tokens=120,
         frozen_layers=11,

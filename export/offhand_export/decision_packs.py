@@ -43,6 +43,10 @@ def negations() -> dict[str, str]:
     return msgspec.json.decode((PACKS_FOLDER / "negations.json").read_bytes(), type=dict[str, str])
 
 
+def family_of(pack_name: str) -> str:
+    return pack_name.partition("_")[0]
+
+
 def split_of(pack_name: str) -> Split:
     """By pack, never by case: the cases of a pack are near twins."""
     remainder = zlib.crc32(pack_name.encode()) % 20
@@ -50,7 +54,7 @@ def split_of(pack_name: str) -> Split:
 
 
 def read_packs(split: Split) -> dict[str, list[Row]]:
-    """Each pack's cases, by the pack's name, which begins with its family."""
+    """Each pack's cases, by the pack's name."""
     lines = (line for path in sorted(PACKS_FOLDER.glob("*.jsonl")) for line in path.read_bytes().splitlines())
     packs = (msgspec.json.decode(line, type=_Pack) for line in lines if line.strip())
     return {pack.name: _rows(pack) for pack in packs if split_of(pack.name) == split}

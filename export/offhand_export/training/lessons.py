@@ -1,7 +1,7 @@
 """A drill as tensors, and the loss of the network's answers to it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +11,8 @@ from torch.nn import functional
 from offhand.labelled import outcomes, target
 from offhand.layout import Layout
 from offhand_export.training.augment import Drill
-from offhand_export.training.network import Dense
+from offhand_export.training.network import Dense, Network
+from offhand_export.training.recipe import FALLBACK_WEIGHT
 
 OPPOSITE_WEIGHT = 0.6
 
@@ -34,7 +35,7 @@ class Lesson:
     opposites: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, drill: Drill, layout: Layout, fallback_weight: float = 1.0) -> "Lesson":
+    def of(cls, drill: Drill, layout: Layout, fallback_weight: float = FALLBACK_WEIGHT) -> "Lesson":
         row = drill.row
         example = layout.example(row.state, row.questions)
         counts = {key: len(question.heads) for key, question in zip(row.questions, example.questions, strict=True)}
@@ -57,6 +58,12 @@ class Lesson:
             # The symmetric KL divergence between one answer and the complement of the other.
             losses.append(OPPOSITE_WEIGHT * (one.sigmoid() + other.sigmoid() - 1) * (one + other))
         return torch.stack(losses).sum()
+
+
+def total_loss(network: Network, lessons: Sequence[Lesson]) -> Tensor:
+    logits = network([lesson.sequence for lesson in lessons])
+    by_lesson = logits.split([len(lesson.sequence.heads) for lesson in lessons])
+    return torch.stack(list(map(Lesson.loss, lessons, by_lesson))).sum()
 
 
 def _goals(drill: Drill, key: str, fallback_weight: float) -> Iterator[Goal]:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from offhand_export.training.lessons import Lesson
+from offhand_export.training.lessons import Lesson, total_loss
 from offhand_export.training.network import Network
 
 WARM_UP_SHARE = 0.02
@@ -22,7 +22,7 @@ class Trainer:
         self._peak_rate = peak_rate
         self._workers = workers
         self._pool = ThreadPoolExecutor(workers, initializer=torch.set_flush_denormal, initargs=(True,))
-        self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self._parameters = network.learning_parameters()
         self.optimiser = torch.optim.AdamW(self._parameters, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
 
     def step(self, lessons: Sequence[Lesson], progress: float) -> float:
@@ -41,7 +41,5 @@ class Trainer:
         return float(sum(losses) / question_count)
 
     def _gradients(self, lessons: list[Lesson]) -> tuple[float, tuple[Tensor, ...]]:
-        logits = self.network([lesson.sequence for lesson in lessons])
-        by_lesson = logits.split([len(lesson.sequence.heads) for lesson in lessons])
-        loss = torch.stack(list(map(Lesson.loss, lessons, by_lesson))).sum()
+        loss = total_loss(self.network, lessons)
         return loss.item(), torch.autograd.grad(loss, self._parameters)

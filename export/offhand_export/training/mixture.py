@@ -7,7 +7,7 @@ from random import Random
 from offhand.errors import SetupError
 from offhand.labelled import Row, read_rows
 from offhand.layout import Layout
-from offhand_export.decision_packs import read_packs
+from offhand_export.decision_packs import family_of, read_packs
 from offhand_export.training.augment import augment
 from offhand_export.training.haystacks import haystack_lessons
 from offhand_export.training.lessons import Lesson
@@ -69,9 +69,9 @@ def _twins(recipe: Recipe) -> Iterator[list[Row]]:
     packs = [
         (random.sample(rows, len(rows)), repeats)
         for name, rows in read_packs("train").items()
-        if (repeats := recipe.repeats.get(name.partition("_")[0])) != 0
+        if (repeats := recipe.repeats.get(family_of(name))) != 0
     ]
-    seen = recipe.parent.cases_seen if recipe.parent else 0
+    seen = recipe.cases_seen
     while True:
         pairs = []
         for rows, repeats in packs:

@@ -1,6 +1,6 @@
 """The network in torch, with a LoRA adapter. It reads the same layout as the served graph, through one dense mask."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -64,15 +64,20 @@ class AdaptedLinear(nn.Module):
         self.down = nn.Parameter(torch.empty(RANK, inputs).uniform_(-(inputs**-0.5), inputs**-0.5))
         self.up = nn.Parameter(torch.zeros(outputs, RANK))
         self.bias = nn.Parameter(torch.zeros(outputs))
+        self.product: Callable[[Tensor], Tensor] = self.exact_product
+
+    def exact_product(self, x: Tensor) -> Tensor:
+        return x @ self.weight.T
 
     def forward(self, x: Tensor) -> Tensor:
-        stock = functional.linear(x, self.weight, self.stock_bias + self.bias)
-        return stock.addmm_(x @ self.down.T, self.up.T, alpha=ADAPTER_GAIN)
+        stock = self.product(x).add_(self.stock_bias + self.bias)
+        if not self.up.requires_grad and not self.up.any():
+            return stock
+        return stock.addmm_((x @ self.down.T) * ADAPTER_GAIN, self.up.T)
 
 
 class Network(nn.Module):
-    def __init__(self, checkpoint: Checkpoint, adapter: Adapter | None = None, frozen_layers: int = 0) -> None:
-        """The lowest `frozen_layers` learn nothing, which saves their backward pass."""
+    def __init__(self, checkpoint: Checkpoint, adapter: Adapter | None = None) -> None:
         super().__init__()
         self.checkpoint = checkpoint
         layers = range(checkpoint.layer_count)
@@ -86,13 +91,19 @@ class Network(nn.Module):
         self.tables = [
             [torch.tensor(checkpoint.position_table(layer, part)) for part in ("key", "query")] for layer in layers
         ]
-        for linear in self.registered[: frozen_layers * len(BLOCK_LINEARS)]:
-            linear.requires_grad_(False)
         for name, array in (adapter or {}).items():
             linear_name, _, part = name.rpartition(".")
             getattr(self.linears[linear_name], part).data = torch.tensor(array).float() / (
                 ADAPTER_GAIN if part == "up" else 1
             )
+
+    def freeze(self, layer_count: int) -> None:
+        """The lowest layers learn nothing, which saves their backward pass."""
+        for index, linear in enumerate(self.registered):
+            linear.requires_grad_(index >= layer_count * len(BLOCK_LINEARS))
+
+    def learning_parameters(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def adapter(self) -> Adapter:
         return {

@@ -16,6 +16,7 @@ from offhand.manifest import ACTIVATIONS_FILE, ADAPTER_FILE, Manifest, write_man
 from offhand_export.checkpoint import sha256
 from offhand_export.graph import Activations
 from offhand_export.training.network import Dense, Network
+from offhand_export.training.statistics import channel_statistics, merge_statistics
 
 _QUANTISED_INPUTS = ("query", "mix", "expand", "contract")  # key and value share the query's
 
@@ -24,8 +25,7 @@ def measure_activations(network: Network, examples: Iterable[Example]) -> Activa
     seen: defaultdict[str, list[Tensor]] = defaultdict(list)
 
     def record(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
-        x = inputs[0]
-        seen[name].append(torch.stack([x.amin(0), x.amax(0), x.mean(0), x.square().mean(0)]))
+        seen[name].append(channel_statistics(inputs[0]))
 
     linears = {name: linear for name, linear in network.linears.items() if name.endswith(_QUANTISED_INPUTS)}
     hooks = [linear.register_forward_pre_hook(partial(record, name)) for name, linear in linears.items()]
@@ -34,11 +34,7 @@ def measure_activations(network: Network, examples: Iterable[Example]) -> Activa
             network([Dense.of(example)])
     for hook in hooks:
         hook.remove()
-    by_example = {name: torch.stack(parts, 1).numpy() for name, parts in seen.items()}
-    return {
-        name: np.stack([lowest.min(0), highest.max(0), means.mean(0), np.sqrt(squares.mean(0))])
-        for name, (lowest, highest, means, squares) in by_example.items()
-    }
+    return {name: merge_statistics(parts) for name, parts in seen.items()}
 
 
 def write_model_folder(folder: Path, manifest: Manifest, network: Network, activations: Activations) -> Manifest:

@@ -40,9 +40,8 @@ def tune(parent: Path, manifest: Manifest, rows: Sequence[Row], epochs: int, fol
     torch.manual_seed(0)
     checkpoint = Checkpoint(manifest.checkpoint)
     layout = Layout(checkpoint.tokenizer_file)
-    network = Network(
-        checkpoint, read_arrays(parent, ADAPTER_FILE, manifest), frozen_layers=checkpoint.layer_count // 2
-    )
+    network = Network(checkpoint, read_arrays(parent, ADAPTER_FILE, manifest))
+    network.freeze(checkpoint.layer_count // 2)
     trainer = Trainer(network, PEAK_RATE, usable_cpus())
     general = [row for pack in read_packs("train").values() for row in pack if len(str(row.state)) < 400]
     order = [row for _ in range(epochs) for row in random.sample(rows, len(rows))]
