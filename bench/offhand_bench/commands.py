@@ -15,6 +15,7 @@ from offhand.commands import given_questions, open_answerer, refuse_to_overwrite
 from offhand.errors import OffhandError, SetupError
 from offhand.label_files import read_labelled
 from offhand.scoring import grade
+from offhand.settings import BASE
 from offhand.tables import Table
 from offhand.terminal import plain, print_table
 from offhand.wire import Request, parse_request
@@ -33,7 +34,7 @@ def bench(flags: Namespace) -> int:
     workloads = _workloads(flags)
     baselines = load_baselines(flags.threads) if flags.baselines else {}
     clients = flags.clients or ([] if flags.rate or baselines else [1])
-    options = ["--model", flags.model or "base", "--max-request-seconds", str(TIMEOUT_S)]
+    options = ["--model", flags.model or BASE, "--max-request-seconds", str(TIMEOUT_S)]
     options += ["--threads", str(flags.threads)] if flags.threads else []
     options += ["--cache-mb", "0"] if flags.requests else []  # a file's requests come round again
     with nullcontext() if flags.url else LocalServer(*options) as server:

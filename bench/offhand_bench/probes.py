@@ -12,7 +12,7 @@ import numpy as np
 
 from offhand.labelled import Row
 from offhand.scoring import Graded
-from offhand.wire import Choice, Noul, Question
+from offhand.wire import Choice, Noul
 from offhand_bench.workloads import prose
 from offhand_export.training.augment import has_catch_all
 
@@ -59,9 +59,14 @@ def one_question_each(rows: Sequence[Row]) -> list[Row]:
 
 def none_of_these(rows: Sequence[Row]) -> Tasks:
     present, removed = [], []
-    choices = ((row, question) for row in rows if _can_lose_its_answer(question := row.questions["q"]))
+    choices = (
+        (row, question)
+        for row in rows
+        if isinstance(question := row.questions["q"], Choice)
+        and len(question.criteria) >= 4
+        and not has_catch_all(question)
+    )
     for (row, question), (none, about) in zip(choices, cycle(_NONE_OPTIONS)):
-        assert isinstance(question, Choice)
         options = question.criteria | {none: about}
         others = {name: text for name, text in options.items() if name != row.expected["q"]}
         present.append(Row(row.state, {"q": Choice(question.instructions, options)}, row.expected, row.id))
@@ -119,7 +124,3 @@ def probe_figures(graded: dict[str, list[Graded]]) -> Iterator[tuple[str, float]
         elif name.startswith("needle: "):
             for place in (*_DEPTHS, "absent"):
                 yield f"{name}: {place}", float(np.mean([each.right for each in group if each.key.startswith(place)]))
-
-
-def _can_lose_its_answer(question: Question) -> bool:
-    return isinstance(question, Choice) and len(question.criteria) >= 4 and not has_catch_all(question)

@@ -17,7 +17,7 @@ from offhand.wire import kind_of
 from offhand_bench import probes
 from offhand_bench.evaluation import with_interval
 from offhand_bench.probes import Tasks
-from offhand_export.decision_packs import read_packs
+from offhand_export.decision_packs import family_of, read_packs
 
 HAYSTACKS = 4
 
@@ -87,5 +87,5 @@ def _sample(rows: list[Row], most: int | None) -> list[Row]:
 def _by_family(rows: list[Row]) -> Tasks:
     families = defaultdict(list)
     for row in rows:
-        families[f"packs: {row.id.partition('_')[0]}"].append(row)
+        families[f"packs: {family_of(row.id)}"].append(row)
     return dict(sorted(families.items()))

@@ -10,7 +10,7 @@ from typing import Any
 
 from offhand import __version__
 from offhand.errors import OffhandError
-from offhand.settings import add_flags, number
+from offhand.settings import BASE, add_flags, number
 
 FAILED = 2  # 1 is for a job that ran and found fault: bad rows, or a missed gate
 _EXTRAS = {
@@ -178,7 +178,7 @@ def _add_measuring(commands: Any) -> None:
 
 
 def _add_model(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--model", default="base", help="a shipped model or a model folder [default base]")
+    command.add_argument("--model", default=BASE, help="a shipped model or a model folder [default base]")
 
 
 def _add_answerer(

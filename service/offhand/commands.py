@@ -10,6 +10,7 @@ import msgspec
 
 from offhand import question_files
 from offhand.errors import SetupError
+from offhand.settings import BASE
 from offhand.terminal import print_answers, print_table
 from offhand.wire import Question
 
@@ -92,7 +93,7 @@ def open_answerer(flags: Namespace, timeout_s: float | None = None) -> "Engine |
         return Client(flags.url, model=flags.model or DEFAULT_MODEL, timeout_s=timeout_s or DEFAULT_TIMEOUT_S)
     from offhand.engine import Engine
 
-    return Engine(flags.model or "base", threads=flags.threads, cache_mb=0)  # a file's rows seldom share a state
+    return Engine(flags.model or BASE, threads=flags.threads, cache_mb=0)  # a file's rows seldom share a state
 
 
 def refuse_to_overwrite(outputs: Iterable[Path | None], inputs: list[Path | None]) -> None:
@@ -108,4 +109,4 @@ def _answerer_identity(flags: Namespace) -> object:
     from offhand.manifest import read_manifest
     from offhand.store import find_model
 
-    return [flags.url, flags.model] if flags.url else read_manifest(find_model(flags.model or "base"))
+    return [flags.url, flags.model] if flags.url else read_manifest(find_model(flags.model or BASE))

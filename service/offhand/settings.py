@@ -9,6 +9,7 @@ from typing import Any
 
 from offhand.errors import SetupError
 
+BASE = "base"  # the model that is served unless another is named
 MEGABYTE = 2**20
 
 
@@ -46,7 +47,7 @@ _PORT, _POSITIVE, _AMOUNT = number(int, 0, 65535), number(float, 0.001), number(
 @dataclass(frozen=True)
 class EngineSettings:
     model: tuple[str, ...] = _setting(
-        ("base",), "a shipped model or a model folder; repeat it to serve several. The moving aliases name the first"
+        (BASE,), "a shipped model or a model folder; repeat it to serve several. The moving aliases name the first"
     )
     alias: tuple[str, ...] = _setting(
         (), "NAME=MODEL makes a further name, such as jev-1.13.0, mean that model; repeatable"
