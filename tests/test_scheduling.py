@@ -56,8 +56,13 @@ def test_short_jobs_pass_a_long_one_which_does_not_starve(lanes):
 
 
 def test_a_pass_takes_what_waits_unless_that_makes_the_first_late(lanes):
-    jobs = [admit(lanes, 0.14) for _ in range(3)]
+    jobs = [admit(lanes, 0.13) for _ in range(3)]
     assert lanes.next_turn(now=0.1).running == jobs[:2]
+
+
+def test_the_jobs_of_a_full_queue_still_share_passes(lanes):
+    jobs = [admit(lanes, 0.035) for _ in range(11)]
+    assert lanes.next_turn(now=0.35).running == jobs[:3]
 
 
 def test_only_the_culprit_of_a_failed_pass_fails(lanes):

@@ -13,7 +13,8 @@ from typing import Any
 from offhand.errors import ContextTooLarge, Overloaded
 
 LANE_RATIO = 4
-FILL = 0.85  # of a lane's time; under overload, passes run up to a quarter later than predicted
+PACK_FILL = 0.95  # of a lane's time; under overload, passes run later than predicted
+ADMIT_FILL = 0.8  # lower, or the jobs of a full queue would have no time to share a pass
 FIRST_LANE_WEIGHT = 4  # of the CPU, against 1 for each other busy lane
 
 
@@ -79,7 +80,7 @@ class Lanes:
             raise Overloaded(
                 f"the deadline cannot be met: an answer would take about {needed_s * 1000:.0f} ms", retry_after_s=wait_s
             )
-        if lane.wanted() and needed_s > self._allowance_s(number):
+        if lane.wanted() and needed_s > ADMIT_FILL * self._limit_s(number):
             raise Overloaded("the server is overloaded; try again shortly", retry_after_s=wait_s)
 
     def add(self, job: Job) -> None:
@@ -95,7 +96,7 @@ class Lanes:
             number = min(busy, key=lambda number: (busy[number].turn_clock, number))
             lane = busy[number]
             if not lane.running:
-                self._pack(lane, self._allowance_s(number), now)
+                self._pack(lane, PACK_FILL * self._limit_s(number), now)
             if lane.running:
                 return lane
         return None
@@ -124,8 +125,8 @@ class Lanes:
     def _number(self, job: Job) -> int:
         return math.ceil(math.log(job.seconds / self._target_s, LANE_RATIO)) if job.seconds > self._target_s else 0
 
-    def _allowance_s(self, number: int) -> float:
-        return FILL * self._target_s * float(LANE_RATIO**number)
+    def _limit_s(self, number: int) -> float:
+        return self._target_s * float(LANE_RATIO**number)
 
 
 def _weight(number: int) -> int:
