@@ -49,6 +49,17 @@ def test_augmented_rows_are_valid_requests_with_labels_that_fit():
         assert all(row.expected[one] + row.expected[other] == pytest.approx(1) for one, other in drill.opposites)
 
 
+def test_a_wide_choice_keeps_its_look_alikes_and_its_total_weight():
+    names = ["track_parcel", "parcel_damaged", "weather", *(f"thing{number}" for number in range(60))]
+    row = Row("Is the weather holding it up?", {"q": Choice(None, dict.fromkeys(names))}, {"q": "track_parcel"})
+    for seed in range(5):
+        drill = augment(row, Random(seed))
+        kept = drill.row.questions["q"].criteria
+        assert len(kept) < 12
+        assert kept.keys() >= {*names[:3]}
+        assert sum(drill.option_weights["q"]) == pytest.approx(len(names) + len(drill.fallbacks))
+
+
 def test_no_negation_that_is_measured_is_trained_on():
     measured = {row.questions["q"].instructions for row in load_tasks("negation", None)["negation: reworded"]}
     assert len(measured) > 50
@@ -82,7 +93,7 @@ def test_the_loss_wants_none_second_and_opposites_to_add_up(checkpoint, layout):
     with_none = Drill(row, fallbacks={"q": "other"})
     assert loss(Drill(row), 20, 10, 0) < 0.01 < 1 < loss(with_none, 20, 10, 0)
     assert loss(with_none, 20, 0, 10) < 0.01 < 1 < loss(with_none, 10, 0, 20)
-    assert loss(Drill(row, rival_weights={"q": 3}), 0, 0, 0) == pytest.approx(np.log(7))
+    assert loss(Drill(row, option_weights={"q": [1, 3, 3]}), 0, 0, 0) == pytest.approx(np.log(7))
 
     row = Row("", {"a": Noul("Wet?"), "b": Noul("Dry?")}, {"a": True, "b": False})
     paired = Drill(row, opposites=[("a", "b")])

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import chain
 from random import Random
 
 from offhand.labelled import Label, Row
+from offhand.render import state_text
 from offhand.wire import Choice, Content, Noul, Question, Score
 from offhand_export.decision_packs import negations
 
@@ -57,7 +59,7 @@ class Drill:
 
     row: Row
     fallbacks: dict[str, str] = field(default_factory=dict)  # the option that wins once the right one is gone
-    rival_weights: dict[str, float] = field(default_factory=dict)  # how many wrong options each kept one stands for
+    option_weights: dict[str, list[float]] = field(default_factory=dict)  # how many options each kept one stands for
     opposites: list[tuple[str, str]] = field(default_factory=list)  # nouls whose answers add up to 1
 
     def ask(self, key: str, question: Question, label: Label) -> None:
@@ -86,7 +88,8 @@ def fewer_options(row: Row, random: Random) -> Row:
     questions = dict(row.questions)
     for key, question in row.questions.items():
         if isinstance(question, Choice) and isinstance(label := row.expected[key], str):
-            questions[key] = Choice(question.instructions, _sample_options(question, label, random))
+            kept = _sample_options(question, label, row.state, random)
+            questions[key] = Choice(question.instructions, {name: question.criteria[name] for name in kept})
     return Row(row.state, questions, row.expected, row.id)
 
 
@@ -98,12 +101,20 @@ def has_catch_all(question: Choice) -> bool:
     )
 
 
-def _sample_options(question: Choice, label: str, random: Random) -> dict[str, Content | None]:
-    """The right option first."""
+def _sample_options(question: Choice, label: str, state: Content, random: Random) -> dict[str, float]:
+    """The right option, its likeliest rivals and a sample of the rest, each with how many options it stands for."""
     most = MAX_DESCRIBED_OPTIONS if any(question.criteria.values()) else MAX_BARE_OPTIONS
     rivals = [name for name in question.criteria if name != label]
     random.shuffle(rivals)
-    return {name: question.criteria[name] for name in [label, *rivals[: most - 1]]}
+    telling = _words(f"{label} {state_text(state)}")
+    alike = [name for name in rivals if _words(name) & telling][: most // 2]
+    rest = [name for name in rivals if name not in alike]
+    sample = rest[: most - 1 - len(alike)]
+    return dict.fromkeys([label, *alike], 1.0) | {name: len(rest) / len(sample) for name in sample}
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]{4,}", text.lower()))
 
 
 def _ask_noul(drill: Drill, key: str, question: Noul, label: float, random: Random) -> None:
@@ -155,13 +166,12 @@ def _vary_score(question: Score, label: float, random: Random) -> tuple[Question
 
 def _ask_choice(drill: Drill, key: str, question: Choice, label: str, random: Random) -> None:
     closed = not has_catch_all(question)
-    options = _sample_options(question, label, random)
+    weights = _sample_options(question, label, drill.row.state, random)
+    options = {name: question.criteria[name] for name in weights}
     if closed and isinstance(question.instructions, str) and random.random() < 0.05:
         asked = random.choice(list(options)[:2])
         drill.ask(key, Noul(f"{question.instructions} Is the answer {asked.replace('_', ' ')}?"), asked == label)
         return
-    if len(options) < len(question.criteria):
-        drill.rival_weights[key] = (len(question.criteria) - 1) / (len(options) - 1)
     if all(options.values()) and random.random() < 0.1:
         frame = random.choice(["option_{}", "{}", "c{}", "label_{}"])
         names = dict(
@@ -175,4 +185,6 @@ def _ask_choice(drill: Drill, key: str, question: Choice, label: str, random: Ra
         options[name], drill.fallbacks[key] = about, name
     elif own := [name for name in options if name != label and _FALLBACK_NAME.fullmatch(name)]:
         drill.fallbacks[key] = own[0]
+    padded = zip(options, chain(weights.values(), [1.0]), strict=False)
+    drill.option_weights[key] = [1 if name == drill.fallbacks.get(key) else weight for name, weight in padded]
     drill.ask(key, Choice(question.instructions, options), label)

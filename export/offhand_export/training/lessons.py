@@ -1,6 +1,5 @@
 """A drill as tensors, and the loss of the network's answers to it."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -70,7 +69,7 @@ def _goals(drill: Drill, key: str, fallback_weight: float) -> Iterator[Goal]:
     question = drill.row.questions[key]
     wanted = torch.tensor(target(question, drill.row.expected[key])).float()
     fallback = torch.tensor([name == drill.fallbacks.get(key) for name in outcomes(question)])
-    offsets = math.log(drill.rival_weights.get(key, 1)) * ((wanted == 0) & ~fallback)
+    offsets = torch.tensor(drill.option_weights.get(key, 1.0)).log()
     yield Goal(key, offsets, wanted)
     # Branches do not see each other, so the same logits also answer the question without its right option.
     if fallback.any():
