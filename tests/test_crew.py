@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from helpers import text_of
-from offhand import Engine, crew
+from offhand import Engine, Noul, crew
 from offhand.crew import Crew
 from offhand.steps import finish
 from offhand_bench.workloads import NINE
@@ -58,3 +58,9 @@ def test_answers_do_not_depend_on_the_thread_count(engine, threads):
     with Engine(threads=threads) as other:
         for state in ("", text_of(280, 11)):
             assert other.predict(state, NINE) == engine.predict(state, NINE)
+
+
+@pytest.mark.parametrize("text", [" ", "Late", "Late?", "Too late?"])
+def test_a_pass_of_very_few_tokens_gives_the_same_answer(engine, text):
+    state, question = f"{text} {text_of(140, 12)}", {"q": Noul(text)}
+    assert engine.predict(state, question) == engine.predict(state, question)  # the second finds the state cached

@@ -186,8 +186,9 @@ class _Pass:
                 )
                 own.at(rows).absorb((yield from _focused(reads)))
 
+        row_shares = _slices(0, self._size, min(crew.size, self._size))
         for layer in range(shape.layer_count):
-            yield from crew.run([dense(layer, rows) for rows in _slices(0, self._size, crew.size)])
+            yield from crew.run([dense(layer, rows) for rows in row_shares])
             for kept, rows in self._fills:
                 kept[layer] = keys_values[rows]
             yield from crew.run([attention(layer, share) for share in _slices(0, shape.head_count, crew.size)])

@@ -35,7 +35,8 @@ def train(recipe: Recipe, data_folders: Sequence[Path], work: Path, workers: int
     for number, run in enumerate(recipe.runs(), 1):
         before = [parameter.detach().clone() for parameter in network.parameters()]
         network.freeze(run.frozen_layers)
-        _run(Trainer(network, run.peak_rate, workers), run, data_folders, work / f"{recipe.id}-{number}.pt")
+        state_file = work / (f"{recipe.id}.pt" if number == 1 else f"{recipe.id}-{number}.pt")
+        _run(Trainer(network, run.peak_rate, workers), run, data_folders, state_file)
         for parameter, earlier in zip(network.parameters(), before, strict=True):
             parameter.data.lerp_(earlier, 1 - run.kept)
     return network
