@@ -20,8 +20,8 @@ def limited_protocol(timeout_s: float) -> type[asyncio.Protocol]:
             self._time_head(None)
             super().connection_lost(exc)
 
-        def data_received(self, data: bytes) -> None:
-            super().data_received(data)
+        def data_received(self, data: bytes | memoryview) -> None:
+            super().data_received(bytes(data))
             if self._head_timer:
                 self._head_bytes += len(data)
                 if self._head_bytes > MAX_HEAD_BYTES:
